@@ -1,0 +1,53 @@
+cmake_minimum_required(VERSION 3.24)
+project(sorus VERSION 0.1.0 LANGUAGES CXX)
+
+option(SORUS_PYTHON "Build the Python extension" OFF)
+option(SORUS_TESTS "Build the C++ tests" OFF)
+set(SORUS_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+find_package(Threads REQUIRED)
+find_package(hwy REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(ZLIB REQUIRED)
+
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -Wno-psabi)
+if(SORUS_SANITIZE)
+  add_compile_options(-fsanitize=${SORUS_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${SORUS_SANITIZE})
+endif()
+
+# Kernels and schema rows register themselves when the library loads, so it is always a shared library.
+file(GLOB_RECURSE sorus_sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(sorus SHARED ${sorus_sources})
+add_library(sorus::sorus ALIAS sorus)
+target_include_directories(sorus PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
+target_compile_features(sorus PUBLIC cxx_std_20)
+# Contraction stays off so that a vector loop and its tail round alike; kernels ask for fused multiply-adds by name.
+target_compile_options(sorus PRIVATE -fno-semantic-interposition -fno-math-errno -ffp-contract=off)
+# Kernels are built for AVX-512, AVX2, NEON and the baseline only.
+target_compile_definitions(sorus PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+target_link_libraries(sorus PRIVATE hwy::hwy fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB Threads::Threads)
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  target_link_options(sorus PRIVATE LINKER:-Bsymbolic-functions)
+endif()
+
+if(SORUS_PYTHON)
+  add_subdirectory(python)
+endif()
+if(SORUS_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

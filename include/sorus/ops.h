@@ -1,0 +1,22 @@
+// Every op, as a free function with PyTorch's name.
+#pragma once
+
+#include "sorus/ops/activation.h"
+#include "sorus/ops/attention.h"
+#include "sorus/ops/batch_norm.h"
+#include "sorus/ops/convolution.h"
+#include "sorus/ops/copy.h"
+#include "sorus/ops/creation.h"
+#include "sorus/ops/indexing.h"
+#include "sorus/ops/interpolate.h"
+#include "sorus/ops/linalg.h"
+#include "sorus/ops/loss.h"
+#include "sorus/ops/normalization.h"
+#include "sorus/ops/pointwise.h"
+#include "sorus/ops/pooling.h"
+#include "sorus/ops/random.h"
+#include "sorus/ops/reduction.h"
+#include "sorus/ops/shape.h"
+#include "sorus/ops/softmax.h"
+#include "sorus/ops/sort.h"
+#include "sorus/ops/view.h"

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+
+#include "sorus/detail/ref.h"
+#include "sorus/device.h"
+
+namespace sorus {
+
+using detail::Ref;
+using detail::RefCounted;
+
+/// State that a higher layer keeps on a storage or a tensor.
+class Attachment {
+ public:
+  virtual ~Attachment() = default;
+};
+
+/// Bytes and the way to give them back.
+struct Allocation {
+  void* data = nullptr;
+  void* owner = nullptr;
+  void (*release)(void* owner) noexcept = nullptr;
+};
+
+/// The bytes behind one or more tensors. It need not have a pointer; only a launch or a host access asks for one.
+class Storage final : public RefCounted {
+ public:
+  enum class State : uint8_t {
+    Resident,  ///< In the pool.
+    External,  ///< Owned by the user, NumPy or another library.
+    Pending,   ///< The result of a recorded call that has not run.
+    Meta,      ///< Never has data.
+  };
+
+  Storage(Device device, int64_t bytes, State state, Allocation allocation = {})
+      : allocation_(allocation), bytes_(bytes), device_(device), state_(state), shared_(state == State::External) {}
+  ~Storage() override {
+    delete uses.load(std::memory_order_relaxed);
+    if (allocation_.release) allocation_.release(allocation_.owner);
+  }
+
+  Device device() const { return device_; }
+  int64_t bytes() const { return bytes_; }
+  State state() const { return state_; }
+  /// Null unless the storage is resident or external.
+  void* data() const { return allocation_.data; }
+
+  /// Gives a pending storage its memory.
+  void make_resident(Allocation allocation) {
+    allocation_ = allocation;
+    state_ = State::Resident;
+  }
+
+  /// Whether code outside Sorus may read or write the bytes at any time. Work on them is never queued, and nothing
+  /// derived from them may be cached.
+  bool is_shared() const { return shared_.load(std::memory_order_relaxed); }
+  void mark_shared() { shared_.store(true, std::memory_order_relaxed); }
+
+  /// Rises with every write, through any view and through `.data`.
+  std::atomic<uint64_t> epoch{0};
+  /// Autograd's version, for the tensors that have no counter of their own.
+  std::atomic<uint64_t> version{0};
+  /// The queued work that touches this storage; null if there never was any. Owned.
+  std::atomic<Attachment*> uses{nullptr};
+
+ private:
+  Allocation allocation_;
+  int64_t bytes_;
+  Device device_;
+  State state_;
+  std::atomic<bool> shared_;
+};
+
+}  // namespace sorus

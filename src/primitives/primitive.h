@@ -1,0 +1,71 @@
+// A primitive is the unit of work that a back end implements. This layer says what each one means; it holds no kernel.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+#include <vector>
+
+#include "core/layout.h"
+
+namespace sorus {
+
+/// A primitive's fixed parameters, held inline. They are part of a kernel's key, so values that change from step to
+/// step (a learning rate, an epsilon) are scalars of the call instead.
+class Attributes {
+ public:
+  static constexpr size_t kMaxWords = 24;
+
+  Attributes() {}  // NOLINT(modernize-use-equals-default): the unused words stay unwritten
+  /// `T` is compared by its bytes, so it must have no padding and no floating-point member.
+  template <class T>
+    requires std::is_class_v<T> && std::has_unique_object_representations_v<T>
+  Attributes(const T& value) : size_((sizeof(T) + 7) / 8) {
+    static_assert(sizeof(T) <= sizeof(words_));
+    words_[size_ - 1] = 0;
+    std::memcpy(words_, &value, sizeof(T));
+  }
+
+  template <class T>
+  T as() const {
+    T value;
+    std::memcpy(static_cast<void*>(&value), words_, sizeof(T));
+    return value;
+  }
+  ListView<int64_t> words() const { return ListView<int64_t>(words_, size_); }
+
+ private:
+  size_t size_ = 0;
+  int64_t words_[kMaxWords];
+};
+
+/// All that a kernel may depend on.
+struct Signature {
+  Attributes attributes;
+  std::vector<Layout> inputs;
+  std::vector<Layout> outputs;
+};
+
+/// What dispatch and graph passes may assume about a primitive.
+enum Trait : uint32_t {
+  /// An output element depends only on the input elements at its index, so an output may be one of the inputs.
+  kElementwise = 1U << 0,
+  /// It reads its outputs, or writes only part of them: scatter, an optimizer's update.
+  kUpdatesOutputs = 1U << 1,
+  /// It takes a generator, whose seed and counter follow the call's scalars.
+  kRandom = 1U << 2,
+  /// It may throw because of the values in its inputs, such as an index that is out of range.
+  kChecksValues = 1U << 3,
+};
+
+/// One constant object in `namespace prim`; its address is its identity. Its header states its operands and scalars.
+struct Primitive {
+  const char* name;
+  uint32_t traits;
+  /// Checks the inputs. If `outputs` is empty it fills them in; if the caller gave them, it checks those too.
+  void (*infer)(Signature& signature);
+
+  bool has(Trait trait) const { return (traits & trait) != 0; }
+};
+
+}  // namespace sorus
