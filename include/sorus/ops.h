@@ -15,6 +15,7 @@
 #include "sorus/ops/pointwise.h"
 #include "sorus/ops/pooling.h"
 #include "sorus/ops/random.h"
+#include "sorus/ops/recurrent.h"
 #include "sorus/ops/reduction.h"
 #include "sorus/ops/shape.h"
 #include "sorus/ops/softmax.h"
