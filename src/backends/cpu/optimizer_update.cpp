@@ -1,0 +1,164 @@
+#include "primitives/optimizer_update.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "backends/cpu/convert.h"
+#include "backends/cpu/optimizer_update_simd.h"
+#include "backends/cpu/registry.h"
+#include "backends/cpu/strided_loop.h"
+#include "core/element.h"
+#include "runtime/parallel.h"
+
+namespace sorus::cpu {
+namespace {
+
+/// The parameter, the states, then the gradient.
+constexpr size_t kOperands = prim::kUpdateStates + 2;
+constexpr size_t kGradient = kOperands - 1;
+constexpr int64_t kGrain = 8192;
+constexpr int64_t kTile = 256;
+/// The root of a subnormal float32 is below 1e-19, so flushing it is invisible beside an epsilon of this size.
+constexpr double kEpsHidingSubnormals = 1e-12;
+
+/// `step` counts from one, and is zero if the call has no step count.
+using MakeFactors = UpdateFactors (*)(std::span<const Scalar> scalars, double step);
+
+UpdateFactors shared_factors(std::span<const Scalar> scalars) {
+  return {.sign = scalars[2].to_bool() ? -1.0 : 1.0, .decay = scalars[1].to_double(), .rate = scalars[0].to_double()};
+}
+
+UpdateFactors sgd_factors(std::span<const Scalar> scalars, double step) {
+  UpdateFactors factors = shared_factors(scalars);
+  factors.momentum = scalars[3].to_double();
+  factors.mean_weight = step == 1 ? 1 : 1 - scalars[4].to_double();
+  factors.nesterov = scalars[5].to_bool();
+  return factors;
+}
+
+UpdateFactors adam_factors(std::span<const Scalar> scalars, double step) {
+  UpdateFactors factors = shared_factors(scalars);
+  if (scalars[6].to_bool()) factors.shrink = 1 - factors.rate * std::exchange(factors.decay, 0);
+  factors.momentum = scalars[3].to_double();
+  factors.mean_weight = 1 - factors.momentum;
+  factors.square_keep = scalars[4].to_double();
+  factors.rate /= 1 - std::pow(factors.momentum, step);
+  factors.root_scale = 1 / std::sqrt(1 - std::pow(factors.square_keep, step));
+  factors.eps = scalars[5].to_double();
+  factors.flush = factors.eps >= kEpsHidingSubnormals;
+  return factors;
+}
+
+UpdateFactors rmsprop_factors(std::span<const Scalar> scalars, double /*step*/) {
+  UpdateFactors factors = shared_factors(scalars);
+  factors.square_keep = scalars[3].to_double();
+  factors.eps = scalars[4].to_double();
+  factors.momentum = scalars[5].to_double();
+  factors.flush = factors.eps >= kEpsHidingSubnormals;
+  return factors;
+}
+
+const Layout& operand_layout(const Signature& signature, size_t operand) {
+  return operand == kGradient ? signature.inputs[0] : signature.outputs[operand];
+}
+
+StridedLoop walk_of(const Signature& signature) {
+  const Layout& parameter = signature.outputs[0];
+  Shape strides[kOperands];
+  for (size_t i = 0; i < kOperands; ++i) {
+    const Layout& layout = operand_layout(signature, i);
+    strides[i] = layout.present ? layout.strides : parameter.strides;
+  }
+  return StridedLoop(parameter.sizes, ListView<Shape>(strides, kOperands));
+}
+
+class UpdateKernel final : public Kernel {
+ public:
+  UpdateKernel(const Signature& signature, UpdateLoop UpdateLoops::* rule, MakeFactors make_factors)
+      : walk_(walk_of(signature)),
+        compute_(compute_dtype(signature.outputs[0].dtype)),
+        step_dtype_(signature.outputs[prim::kUpdateStep].dtype),
+        loop_(update_loops(compute_).*rule),
+        make_factors_(make_factors) {
+    for (size_t i = 0; i < kOperands; ++i) {
+      const Layout& layout = operand_layout(signature, i);
+      if (!layout.present) continue;
+      access_[i] = {converter(layout.dtype, compute_), converter(compute_, layout.dtype), element_size(layout.dtype),
+                    walk_.stride(i)};
+      direct_ = direct_ && layout.dtype == compute_ && walk_.stride(i) == 1;
+    }
+  }
+
+  void launch(const Launch& launch) const override {
+    const UpdateFactors factors = make_factors_(launch.scalars, advance_step(launch.outputs[prim::kUpdateStep]));
+    parallel_for(walk_.numel(), kGrain, [&](int64_t begin, int64_t end) {
+      walk_.for_each_run(begin, end, [&](const int64_t* offsets, int64_t count) {
+        void* run[kOperands];
+        for (size_t i = 0; i < kOperands; ++i) {
+          auto* first = static_cast<char*>(i == kGradient ? launch.inputs[0] : launch.outputs[i]);
+          run[i] = access_[i].read ? first + offsets[i] * access_[i].width : nullptr;
+        }
+        int64_t done = direct_ ? count - count % kUpdateLanes : 0;
+        loop_(factors, run, done);
+        for (; done < count; done += kTile) update_through_tiles(factors, run, done, std::min(kTile, count - done));
+      });
+    });
+  }
+
+ private:
+  struct Access {
+    Converter read = nullptr;  ///< Null for an absent state.
+    Converter write = nullptr;
+    int64_t width = 0;
+    int64_t stride = 0;
+  };
+
+  double advance_step(void* address) const {
+    if (!address) return 0;
+    const double step = load_element(address, step_dtype_).to_double() + 1;
+    store_element(address, step_dtype_, step);
+    return step;
+  }
+
+  /// Serves narrow dtypes, strided operands and the tail of a run.
+  void update_through_tiles(const UpdateFactors& factors, void* const* run, int64_t start, int64_t count) const {
+    alignas(64) std::byte tiles[kOperands][kTile * sizeof(double)];
+    const auto source = [&](size_t i) {
+      return static_cast<char*>(run[i]) + start * access_[i].stride * access_[i].width;
+    };
+    const int64_t padded = round_up(count, kUpdateLanes);
+    const int64_t width = element_size(compute_);
+    void* staged[kOperands] = {};
+    for (size_t i = 0; i < kOperands; ++i) {
+      if (!run[i]) continue;
+      staged[i] = tiles[i];
+      access_[i].read(source(i), access_[i].stride, tiles[i], 1, count);
+      std::memset(tiles[i] + count * width, 0, (padded - count) * width);
+    }
+    loop_(factors, staged, padded);
+    for (size_t i = 0; i < kGradient; ++i) {
+      if (run[i]) access_[i].write(tiles[i], 1, source(i), access_[i].stride, count);
+    }
+  }
+
+  StridedLoop walk_;
+  DType compute_;
+  DType step_dtype_;
+  UpdateLoop loop_;
+  MakeFactors make_factors_;
+  Access access_[kOperands];
+  bool direct_ = true;
+};
+
+template <UpdateLoop UpdateLoops::* rule, MakeFactors make_factors>
+KernelPtr prepare(const Signature& signature) {
+  return std::make_unique<UpdateKernel>(signature, rule, make_factors);
+}
+
+const Registration kSgd(prim::sgd_update, prepare<&UpdateLoops::sgd, sgd_factors>);
+const Registration kAdam(prim::adam_update, prepare<&UpdateLoops::adam, adam_factors>);
+const Registration kRmsprop(prim::rmsprop_update, prepare<&UpdateLoops::rmsprop, rmsprop_factors>);
+
+}  // namespace
+}  // namespace sorus::cpu

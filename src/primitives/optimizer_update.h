@@ -1,0 +1,26 @@
+// One optimizer step on one parameter. The only input is the gradient. The outputs, which the caller gives, are the
+// parameter, three state tensors of its shape, and the step count: a single number that the launch raises by one.
+// An absent state switches its option off.
+#pragma once
+
+#include <cstddef>
+
+#include "primitives/primitive.h"
+
+namespace sorus::prim {
+
+inline constexpr size_t kUpdateStates = 3;
+/// The step count's place among the outputs.
+inline constexpr size_t kUpdateStep = 1 + kUpdateStates;
+
+/// States: momentum_buffer. Scalars: lr, weight_decay, maximize, momentum, dampening, nesterov.
+/// Without a step count, no step counts as the first.
+extern const Primitive sgd_update;
+
+/// States: exp_avg, exp_avg_sq, max_exp_avg_sq. Scalars: lr, weight_decay, maximize, beta1, beta2, eps, decoupled.
+extern const Primitive adam_update;
+
+/// States: square_avg, grad_avg, momentum_buffer. Scalars: lr, weight_decay, maximize, alpha, eps, momentum.
+extern const Primitive rmsprop_update;
+
+}  // namespace sorus::prim
