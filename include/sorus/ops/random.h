@@ -52,7 +52,7 @@ const Tensor& geometric_(const Tensor& target, double p, const Generator& genera
 
 /// The dropouts return `input` itself if `training` is false or `p` is zero.
 Tensor dropout(const Tensor& input, double p = 0.5, bool training = true, bool inplace = false);
-/// These drop whole channels, of an input with or without its batch dimension.
+/// These drop whole channels. `dropout2d` always takes the first dimension as the batch.
 Tensor dropout1d(const Tensor& input, double p = 0.5, bool training = true, bool inplace = false);
 Tensor dropout2d(const Tensor& input, double p = 0.5, bool training = true, bool inplace = false);
 Tensor dropout3d(const Tensor& input, double p = 0.5, bool training = true, bool inplace = false);
