@@ -16,7 +16,8 @@ Tensor sum_to_size(const Tensor& input, IntList sizes);
 Tensor nansum(const Tensor& input, IntList dims = {}, bool keepdim = false, std::optional<DType> dtype = {});
 Tensor mean(const Tensor& input, IntList dims = {}, bool keepdim = false, std::optional<DType> dtype = {});
 Tensor nanmean(const Tensor& input, IntList dims = {}, bool keepdim = false, std::optional<DType> dtype = {});
-Tensor prod(const Tensor& input, IntList dims = {}, bool keepdim = false, std::optional<DType> dtype = {});
+Tensor prod(const Tensor& input, std::optional<int64_t> dim = {}, bool keepdim = false,
+            std::optional<DType> dtype = {});
 Tensor logsumexp(const Tensor& input, IntList dims, bool keepdim = false);
 Tensor trace(const Tensor& input);
 
