@@ -1,0 +1,5 @@
+"""The part of `nn.functional` that is written in C++."""
+
+from sorus import _C
+
+globals().update(_C.namespace("nn.functional"))

@@ -1,0 +1,58 @@
+"""Gradient clipping. No value is read on the host, unless `error_if_nonfinite` asks for it. `foreach` is a hint."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import sorus
+from sorus import Tensor
+
+Tensors = Tensor | Iterable[Tensor]
+
+
+def _as_list(tensors: Tensors) -> list[Tensor]:
+    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+
+
+def _gradients(parameters: Tensors) -> list[Tensor]:
+    return [grad for param in _as_list(parameters) if (grad := param.grad) is not None]
+
+
+def get_total_norm(
+    tensors: Tensors, norm_type: float | str = 2.0, error_if_nonfinite: bool = False, foreach: bool | None = None
+) -> Tensor:
+    """The norm of all the elements together."""
+    order, tensors = float(norm_type), _as_list(tensors)
+    if not tensors:
+        return sorus.zeros(())
+    with sorus.no_grad():
+        total = sorus.linalg.vector_norm(sorus.stack([sorus.linalg.vector_norm(x, order) for x in tensors]), order)
+    if error_if_nonfinite and not total.isfinite():
+        raise RuntimeError(f"the total norm of order {order} is non-finite ({total.item()}), so it cannot be clipped")
+    return total
+
+
+def clip_grads_with_norm_(
+    parameters: Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None
+) -> None:
+    with sorus.no_grad():
+        factor = (float(max_norm) / (total_norm + 1e-6)).clamp(max=1.0)
+        for grad in _gradients(parameters):
+            grad.mul_(factor)
+
+
+def clip_grad_norm_(
+    parameters: Tensors, max_norm: float, norm_type: float | str = 2.0, error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:  # fmt: skip
+    """Scales the gradients so that their total norm is at most `max_norm`, and returns the norm that they had."""
+    parameters = _as_list(parameters)
+    total = get_total_norm(_gradients(parameters), norm_type, error_if_nonfinite)
+    clip_grads_with_norm_(parameters, max_norm, total)
+    return total
+
+
+def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
+    with sorus.no_grad():
+        for grad in _gradients(parameters):
+            grad.clamp_(-float(clip_value), float(clip_value))

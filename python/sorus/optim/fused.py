@@ -1,0 +1,188 @@
+"""The built-in optimizers. Each steps a whole group with one call to a fused update.
+
+`foreach`, `fused` and `capturable` are accepted and change nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import sorus
+from sorus import Tensor
+from sorus.optim.optimizer import Group, Optimizer, ParamsT
+
+_NON_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "alpha")
+
+
+class _FusedOptimizer(Optimizer):
+    """A step does the same work every time, and reads no tensor: state starts as zeros, and "step" is a tensor."""
+
+    def _state_names(self, group: Group) -> tuple[str | None, ...]:
+        """The state lists that `_update` takes, with None for one that these options do not need."""
+        raise NotImplementedError
+
+    def _update(self, group: Group, *lists: Sequence[Tensor]) -> None:
+        raise NotImplementedError
+
+    def _check_options(self, options: Group) -> None:
+        name = type(self).__name__
+        for option in _NON_NEGATIVE:
+            if not options.get(option, 0) >= 0:
+                raise ValueError(f"{name}: {option} must not be negative, but is {options[option]}")
+        if not all(0 <= beta < 1 for beta in options.get("betas", ())):
+            raise ValueError(f"{name}: betas must be at least 0 and below 1, but are {options['betas']}")
+        if options.get("nesterov") and (options["momentum"] <= 0 or options["dampening"] != 0):
+            raise ValueError(f"{name}: Nesterov momentum needs a momentum and zero dampening")
+        if options.get("differentiable"):
+            raise NotImplementedError(f"{name}: differentiable=True is not supported")
+
+    def add_param_group(self, param_group: Group) -> None:
+        if isinstance(param_group, dict):
+            self._check_options(self.defaults | param_group)
+        super().add_param_group(param_group)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Also takes state from older versions of PyTorch, which count in numbers and leave None for unused state."""
+        super().__setstate__(state)
+        for param, entries in self.state.items():
+            for name, value in list(entries.items()):
+                if value is None:
+                    del entries[name]
+                elif name == "step":
+                    entries[name] = sorus.as_tensor(value, dtype=sorus.float32, device=param.device).reshape(())
+
+    def _state_lists(self, params: list[Tensor], names: tuple[str | None, ...]) -> list[Sequence[Tensor]]:
+        states = [self.state[param] for param in params] if any(names) else []
+        try:
+            return [[state[name] for state in states] if name else () for name in names]
+        except KeyError:
+            for param, state in zip(params, states, strict=True):
+                if "step" in names and "step" not in state:  # SGD may have been under way without counting
+                    state["step"] = sorus.full((), 1 if state else 0, dtype=sorus.float32, device=param.device)
+                state.update({name: sorus.zeros_like(param) for name in names if name and name not in state})
+        return self._state_lists(params, names)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = None
+        if closure is not None:
+            with sorus.enable_grad():
+                loss = closure()
+        for group in self.param_groups:
+            params, grads = [], []
+            for param in group["params"]:
+                if (grad := param.grad) is not None:
+                    params.append(param)
+                    grads.append(grad)
+            if params:
+                self._update(group, params, grads, *self._state_lists(params, self._state_names(group)))
+        return loss
+
+
+class SGD(_FusedOptimizer):
+    def __init__(
+        self, params: ParamsT, lr: float = 1e-3, momentum: float = 0, dampening: float = 0, weight_decay: float = 0,
+        nesterov: bool = False, *, maximize: bool = False, foreach: bool | None = None, differentiable: bool = False,
+        fused: bool | None = None,
+    ) -> None:  # fmt: skip
+        defaults = dict(
+            lr=lr, momentum=momentum, dampening=dampening, weight_decay=weight_decay, nesterov=nesterov,
+            maximize=maximize, foreach=foreach, differentiable=differentiable, fused=fused,
+        )  # fmt: skip
+        super().__init__(params, defaults)
+
+    def _state_names(self, group: Group) -> tuple[str | None, ...]:
+        if not group["momentum"]:
+            return None, None
+        return "momentum_buffer", "step" if group["dampening"] else None
+
+    def _update(self, group: Group, *lists: Sequence[Tensor]) -> None:
+        sorus._C.ops._sgd_update(
+            *lists,
+            lr=float(group["lr"]),
+            momentum=group["momentum"],
+            dampening=group["dampening"],
+            weight_decay=group["weight_decay"],
+            nesterov=group["nesterov"],
+            maximize=group["maximize"],
+        )
+
+
+class Adam(_FusedOptimizer):
+    def __init__(
+        self, params: ParamsT, lr: float = 1e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8,
+        weight_decay: float = 0, amsgrad: bool = False, *, foreach: bool | None = None, maximize: bool = False,
+        capturable: bool = False, differentiable: bool = False, fused: bool | None = None,
+        decoupled_weight_decay: bool = False,
+    ) -> None:  # fmt: skip
+        defaults = dict(
+            lr=lr, betas=tuple(betas), eps=eps, weight_decay=weight_decay, amsgrad=amsgrad, maximize=maximize,
+            foreach=foreach, capturable=capturable, differentiable=differentiable, fused=fused,
+            decoupled_weight_decay=decoupled_weight_decay,
+        )  # fmt: skip
+        super().__init__(params, defaults)
+
+    def _state_names(self, group: Group) -> tuple[str | None, ...]:
+        return "exp_avg", "exp_avg_sq", "max_exp_avg_sq" if group["amsgrad"] else None, "step"
+
+    def _update(self, group: Group, *lists: Sequence[Tensor]) -> None:
+        beta1, beta2 = group["betas"]
+        sorus._C.ops._adam_update(
+            *lists,
+            lr=float(group["lr"]),
+            beta1=beta1,
+            beta2=beta2,
+            eps=group["eps"],
+            weight_decay=group["weight_decay"],
+            decoupled_weight_decay=group["decoupled_weight_decay"],
+            maximize=group["maximize"],
+        )
+
+
+class AdamW(Adam):
+    def __init__(
+        self, params: ParamsT, lr: float = 1e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8,
+        weight_decay: float = 1e-2, amsgrad: bool = False, *, maximize: bool = False, foreach: bool | None = None,
+        capturable: bool = False, differentiable: bool = False, fused: bool | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__(
+            params, lr, betas, eps, weight_decay, amsgrad, foreach=foreach, maximize=maximize, capturable=capturable,
+            differentiable=differentiable, fused=fused, decoupled_weight_decay=True,
+        )  # fmt: skip
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:  # the state may be Adam's
+            group["decoupled_weight_decay"] = True
+
+
+class RMSprop(_FusedOptimizer):
+    def __init__(
+        self, params: ParamsT, lr: float = 1e-2, alpha: float = 0.99, eps: float = 1e-8, weight_decay: float = 0,
+        momentum: float = 0, centered: bool = False, capturable: bool = False, foreach: bool | None = None,
+        maximize: bool = False, differentiable: bool = False, *, fused: bool | None = None,
+    ) -> None:  # fmt: skip
+        defaults = dict(
+            lr=lr, momentum=momentum, alpha=alpha, eps=eps, centered=centered, weight_decay=weight_decay,
+            capturable=capturable, foreach=foreach, maximize=maximize, differentiable=differentiable,
+        )  # fmt: skip
+        super().__init__(params, defaults)
+
+    def _state_names(self, group: Group) -> tuple[str | None, ...]:
+        return (
+            "square_avg",
+            "grad_avg" if group["centered"] else None,
+            "momentum_buffer" if group["momentum"] else None,
+            "step",
+        )
+
+    def _update(self, group: Group, *lists: Sequence[Tensor]) -> None:
+        sorus._C.ops._rmsprop_update(
+            *lists,
+            lr=float(group["lr"]),
+            alpha=group["alpha"],
+            eps=group["eps"],
+            weight_decay=group["weight_decay"],
+            momentum=group["momentum"],
+            maximize=group["maximize"],
+        )

@@ -1,0 +1,16 @@
+"""Data loading, activation checkpointing and hook handles. Each is imported on first use."""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sorus.utils import checkpoint, data, hooks
+
+__all__ = ["checkpoint", "data", "hooks"]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in __all__:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
