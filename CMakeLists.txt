@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.24)
-project(sorus VERSION 0.1.0 LANGUAGES CXX)
+file(STRINGS pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(sorus VERSION ${version} LANGUAGES CXX)
 
 option(SORUS_PYTHON "Build the Python extension" OFF)
 option(SORUS_TESTS "Build the C++ tests" OFF)
@@ -16,15 +18,16 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
-find_package(Threads REQUIRED)
-find_package(hwy REQUIRED)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(ZLIB REQUIRED)
+find_program(SORUS_CCACHE ccache)
+if(SORUS_CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${SORUS_CCACHE})
+endif()
+
+include(cmake/dependencies.cmake)
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -Wno-psabi)
 if(SORUS_SANITIZE)
-  add_compile_options(-fsanitize=${SORUS_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_compile_options(-fsanitize=${SORUS_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -O1 -g1)
   add_link_options(-fsanitize=${SORUS_SANITIZE})
 endif()
 
@@ -32,18 +35,31 @@ endif()
 file(GLOB_RECURSE sorus_sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(sorus SHARED ${sorus_sources})
 add_library(sorus::sorus ALIAS sorus)
+set_target_properties(sorus PROPERTIES
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR} INSTALL_RPATH "$ORIGIN")
 target_include_directories(sorus PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
 target_compile_features(sorus PUBLIC cxx_std_20)
 # Contraction stays off so that a vector loop and its tail round alike; kernels ask for fused multiply-adds by name.
 target_compile_options(sorus PRIVATE -fno-semantic-interposition -fno-math-errno -ffp-contract=off)
 # Kernels are built for AVX-512, AVX2, NEON and the baseline only.
-target_compile_definitions(sorus PRIVATE
-  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+set(unused_targets "HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128")
+if(NOT hwy_VERSION VERSION_EQUAL 1.0.3)
+  string(APPEND unused_targets "|(HWY_AVX3-1)")  # later releases keep adding variants of AVX-512, in the lower bits
+endif()
+target_compile_definitions(sorus PRIVATE "HWY_DISABLED_TARGETS=(${unused_targets})")
 target_link_libraries(sorus PRIVATE hwy::hwy fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB Threads::Threads)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_link_options(sorus PRIVATE LINKER:-Bsymbolic-functions)
+  # A missing definition fails the link, unless the caller allows it or a sanitizer's runtime comes with the program.
+  if(NOT SORUS_SANITIZE AND NOT CMAKE_EXE_LINKER_FLAGS MATCHES "allow-shlib-undefined")
+    target_link_options(sorus PRIVATE LINKER:--no-undefined)
+  endif()
 endif()
 
+if(NOT SKBUILD)
+  set_target_properties(sorus PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  include(cmake/install.cmake)
+endif()
 if(SORUS_PYTHON)
   add_subdirectory(python)
 endif()

@@ -1,11 +1,30 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
   OUTPUT_STRIP_TRAILING_WHITESPACE OUTPUT_VARIABLE nanobind_ROOT)
-find_package(nanobind CONFIG REQUIRED)
+find_package(nanobind CONFIG QUIET)
+if(NOT nanobind_FOUND)
+  message(FATAL_ERROR "nanobind is not installed. Run\n  ${Python_EXECUTABLE} -m pip install nanobind\n")
+endif()
 
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_C NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
 target_include_directories(_C PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(_C PRIVATE sorus)
-# Beside the package's source, so that `PYTHONPATH=python` runs a build in place.
-set_target_properties(_C PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/sorus)
+target_link_libraries(_C PRIVATE sorus dlpack::dlpack)
+
+if(NOT SKBUILD)
+  # Beside the package's source, so that `PYTHONPATH=python` runs a build in place.
+  set_target_properties(_C PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/sorus)
+  return()
+endif()
+
+# The wheel carries every library but zlib and the compiler's, which all Linux systems have. It cannot hold symbolic
+# links, so each file takes the name that the loader looks for.
+set_target_properties(_C PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
+install(TARGETS _C LIBRARY DESTINATION sorus)
+install(TARGETS sorus LIBRARY DESTINATION sorus/lib NAMELINK_SKIP)
+foreach(library IN ITEMS hwy::hwy fmt::fmt)
+  get_target_property(type ${library} TYPE)
+  if(type STREQUAL "SHARED_LIBRARY")
+    install(PROGRAMS $<TARGET_FILE:${library}> DESTINATION sorus/lib RENAME $<TARGET_SONAME_FILE_NAME:${library}>)
+  endif()
+endforeach()

@@ -1,5 +1,3 @@
-find_package(GTest REQUIRED)
-
 file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(sorus_tests ${test_sources})
 target_include_directories(sorus_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)

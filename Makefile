@@ -1,0 +1,92 @@
+# Each target installs what it needs: system packages (saying so first), .venv and the build.
+PYTHON ?= python3
+export PYTHON
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# Lets ccache share objects between clones.
+export CCACHE_BASEDIR ?= $(CURDIR)
+
+PACKAGES := python g++ libhwy-dev libfmt-dev nlohmann-json3-dev zlib1g-dev libdlpack-dev libgtest-dev
+BUILD := build/release
+CXX_FILES = $(shell find include src python/bindings tests/cpp examples -name '*.h' -o -name '*.cpp')
+# `env` searches the PATH above, which make itself would not.
+CMAKE := env cmake
+VENV := .venv/bin
+
+.PHONY: help packages configure build demo demo-cpp example test lint format stubs asan tsan wheel bench clean
+.NOTPARALLEL:
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z -]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
+
+demo: build ## Train a network on Fashion-MNIST; ARGS go to the program
+	@scripts/install_packages.sh dataset-fashion-mnist
+	$(VENV)/python examples/fashion_mnist.py $(ARGS)
+
+demo-cpp: example ## The same in C++
+	@scripts/install_packages.sh dataset-fashion-mnist
+	build/example/fashion_mnist $(ARGS)
+
+test: build .venv/test.installed ## Run the C++ and Python tests, and the kernels' on each instruction set
+	$(CMAKE) --build $(BUILD) --target sorus_tests
+	scripts/test.sh $(BUILD)/tests/cpp/sorus_tests
+
+build: configure ## Build the library, and the package for .venv/bin/python
+	$(CMAKE) --build $(BUILD) --target _C
+
+example: configure ## Install the library in build/install, and build examples/cpp against it
+	$(CMAKE) --build $(BUILD) --target sorus
+	$(CMAKE) --install $(BUILD) --prefix "$(CURDIR)/build/install" >/dev/null
+	$(CMAKE) -S examples/cpp -B build/example -G Ninja -DCMAKE_BUILD_TYPE=Release \
+	  -DCMAKE_PREFIX_PATH="$(CURDIR)/build/install" --log-level=WARNING
+	$(CMAKE) --build build/example
+
+lint: configure .venv/lint.installed ## Check the format, the types, the layers and clang-tidy's rules
+	@$(VENV)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(VENV)/ruff format --check
+	$(VENV)/ruff check
+	$(VENV)/mypy
+	$(VENV)/python scripts/check_layers.py
+	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -n 1 -P "$$(nproc)" $(VENV)/clang-tidy --quiet -p $(BUILD)
+
+format: .venv/lint.installed ## Format the C++ and the Python
+	@$(VENV)/clang-format -i $(CXX_FILES)
+	$(VENV)/ruff check --select I --fix
+	$(VENV)/ruff format
+
+stubs: build .venv/lint.installed ## Write the type stubs and docs/ops.md from the schema rows
+	$(VENV)/python scripts/generate_stubs.py
+
+asan: SANITIZE := address,undefined
+asan: ## Run the C++ tests under AddressSanitizer and UndefinedBehaviorSanitizer
+tsan: SANITIZE := thread
+tsan: ## Run the C++ tests under ThreadSanitizer
+asan tsan: .venv/created
+	$(CMAKE) -B build/$@ -G Ninja -DSORUS_TESTS=ON -DSORUS_SANITIZE=$(SANITIZE) --log-level=WARNING
+	$(CMAKE) --build build/$@
+	build/$@/tests/cpp/sorus_tests --gtest_brief=1
+
+wheel: .venv/wheel.installed ## Build an sdist and from it a wheel, in dist/, and check the wheel
+	rm -rf dist
+	$(VENV)/python -m build
+	scripts/check_wheel.sh dist/*.whl
+
+bench: build .venv/test.installed ## Compare the speed with PyTorch's; ARGS go to the program
+	$(VENV)/python benchmarks/compare.py $(ARGS)
+
+clean: ## Remove all that was built, but not .venv
+	rm -rf build dist python/sorus/_C.*.so
+
+configure: .venv/build.installed
+	@$(CMAKE) -B $(BUILD) -G Ninja -DSORUS_PYTHON=ON -DSORUS_TESTS=ON \
+	  -DPython_EXECUTABLE="$(CURDIR)/$(VENV)/python" --log-level=WARNING
+
+packages:
+	@scripts/install_packages.sh $(PACKAGES)
+
+.venv/created: | packages
+	scripts/make_venv.sh
+	@touch $@
+
+.venv/%.installed: scripts/requirements/%.txt .venv/created
+	$(VENV)/pip install --quiet --requirement $<
+	@touch $@
