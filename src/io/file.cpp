@@ -1,0 +1,168 @@
+#include "io/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <climits>
+#include <system_error>
+#include <utility>
+
+#include "core/check.h"
+
+namespace sorus::io {
+namespace {
+
+/// Some systems refuse a single transfer of 2 GiB.
+constexpr int64_t kMaxTransfer = int64_t{1} << 30;
+constexpr int kMaxLinks = 40;
+
+/// An open file. Errors name the path that the user gave.
+class File {
+ public:
+  /// `descriptor` is what `open` has just returned.
+  File(int descriptor, const char* op, const std::string& path) : descriptor_(descriptor), op_(op), path_(path) {
+    check(descriptor);
+  }
+  ~File() {
+    if (descriptor_ >= 0) ::close(descriptor_);
+  }
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+
+  int descriptor() const { return descriptor_; }
+  void check(int64_t result) const {
+    if (result < 0) fail_system_call(op_, path_, errno);
+  }
+  /// A network file system may report a failed write only here.
+  void close() { check(::close(std::exchange(descriptor_, -1))); }
+
+  void read(int64_t offset, void* bytes, int64_t count) const {
+    for (int64_t done = 0; done < count;) {
+      const int64_t got =
+          ::pread(descriptor_, static_cast<char*>(bytes) + done, std::min(count - done, kMaxTransfer), offset + done);
+      if (got < 0 && errno == EINTR) continue;
+      check(got);
+      SORUS_CHECK(got > 0, "the file became shorter while it was read");
+      done += got;
+    }
+  }
+
+  void fill(FunctionRef<void(Sink sink)> write) const {
+    write([&](const void* bytes, int64_t count) {
+      for (int64_t done = 0; done < count;) {
+        const int64_t put =
+            ::write(descriptor_, static_cast<const char*>(bytes) + done, std::min(count - done, kMaxTransfer));
+        if (put < 0 && errno == EINTR) continue;
+        check(put);
+        done += put;
+      }
+    });
+  }
+
+ private:
+  int descriptor_;
+  const char* op_;
+  const std::string& path_;
+};
+
+/// With its closing slash.
+std::string folder_of(const std::string& path) {
+  const size_t slash = path.rfind('/');
+  return slash == std::string::npos ? "./" : path.substr(0, slash + 1);
+}
+
+/// The file that `path` names, which need not exist yet.
+std::string follow_links(const char* op, const std::string& path) {
+  std::string target = path;
+  for (int links = 0; links < kMaxLinks; ++links) {
+    std::string next(PATH_MAX, '\0');
+    const ssize_t length = ::readlink(target.c_str(), next.data(), next.size());
+    if (length <= 0) return target;
+    next.resize(length);
+    target = next.front() == '/' ? next : folder_of(target) + next;
+  }
+  fail_system_call(op, path, ELOOP);
+}
+
+/// Creates a file in `folder`, and sets `name` to its path.
+int create_temporary(const std::string& folder, mode_t mode, std::string& name) {
+  static std::atomic<uint64_t> counter{0};
+  while (true) {
+    name = format_message("{}.sorus-{}-{}.tmp", {folder, ::getpid(), counter++});
+    const int descriptor = ::open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    if (descriptor >= 0 || errno != EEXIST) return descriptor;
+  }
+}
+
+/// Not every user may give a file away, and not every file system has owners and modes, so failures are tolerated.
+void inherit_permissions(int descriptor, const struct stat& old) {
+  const bool same_group = ::fchown(descriptor, old.st_uid, old.st_gid) == 0 ||
+                          ::fchown(descriptor, static_cast<uid_t>(-1), old.st_gid) == 0;
+  // The old group's rights must not pass to another group.
+  ::fchmod(descriptor, old.st_mode & (same_group ? 0777 : 0707));
+}
+
+/// Makes a rename survive a power cut. The new file is in place by now, so a failure is no failure of the save.
+void sync_folder(const std::string& folder) {
+  const int descriptor = ::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor < 0) return;
+  ::fsync(descriptor);
+  ::close(descriptor);
+}
+
+}  // namespace
+
+void check_path(const char* op, const std::string& path) {
+  SORUS_CHECK_AS(ValueError, path.find('\0') == std::string::npos, "{}: the path has a zero byte", op);
+}
+
+void fail_system_call(const char* op, const std::string& path, int error_number) {
+  throw IoError(format_message("{}: {}: '{}'", {op, std::generic_category().message(error_number), path}),
+                error_number);
+}
+
+void read_file(const char* op, const std::string& path, FunctionRef<void(const Source& source)> read) {
+  check_path(op, path);
+  // Without O_NONBLOCK, opening a pipe would wait for a writer.
+  const File file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), op, path);
+  struct stat status = {};
+  file.check(::fstat(file.descriptor(), &status));
+  if (!S_ISREG(status.st_mode)) fail_system_call(op, path, S_ISDIR(status.st_mode) ? EISDIR : ESPIPE);
+  read({status.st_size, [&](int64_t offset, void* bytes, int64_t count) { file.read(offset, bytes, count); }});
+}
+
+void replace_file(const char* op, const std::string& path, FunctionRef<void(Sink sink)> write) {
+  check_path(op, path);
+  struct stat old = {};
+  const bool exists = ::stat(path.c_str(), &old) == 0;
+  if (exists && !S_ISREG(old.st_mode)) {
+    File device(::open(path.c_str(), O_WRONLY | O_CLOEXEC), op, path);
+    device.fill(write);
+    device.close();
+    return;
+  }
+  // A rename would replace a write-protected file too.
+  if (exists && ::faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0) fail_system_call(op, path, errno);
+
+  const std::string target = follow_links(op, path);
+  const std::string folder = folder_of(target);
+  std::string temporary;
+  File file(create_temporary(folder, exists ? 0600 : 0666, temporary), op, path);
+  try {
+    file.fill(write);
+    if (exists) inherit_permissions(file.descriptor(), old);
+    if (::fsync(file.descriptor()) != 0 && errno != EINVAL) fail_system_call(op, path, errno);
+    file.close();
+    file.check(::rename(temporary.c_str(), target.c_str()));
+  } catch (...) {
+    ::unlink(temporary.c_str());
+    throw;
+  }
+  sync_folder(folder);
+}
+
+}  // namespace sorus::io

@@ -1,0 +1,159 @@
+#include "io/structure.h"
+
+#include <cmath>
+#include <limits>
+#include <map>
+
+#include "core/check.h"
+#include "core/tensor_impl.h"
+#include "io/json.h"
+#include "io/safetensors.h"
+
+namespace sorus::io {
+namespace {
+
+/// A dict takes three levels of JSON, and a leaf one.
+constexpr JsonLimits kDescriptionLimits = {.depth = 3 * kMaxNesting + 1, .values = 4'000'000};
+
+using Resolve = FunctionRef<Tensor(const TensorReference& reference)>;
+
+const BigInteger& checked(const BigInteger& integer) {
+  const std::string_view digits = std::string_view(integer.digits).substr(integer.digits.starts_with('-') ? 1 : 0);
+  SORUS_CHECK(!digits.empty() && digits.find_first_not_of("0123456789") == std::string_view::npos,
+              "'{}' is not an integer", integer.digits);
+  return integer;
+}
+
+/// Equal for tensors that are the same elements of the same memory, as a tied weight's entries in a state dict are.
+std::vector<int64_t> identity_of(const Tensor& tensor) {
+  const TensorImpl& body = impl(tensor);
+  std::vector<int64_t> identity = {reinterpret_cast<intptr_t>(body.storage.get()), body.offset,
+                                   static_cast<int64_t>(tensor.dtype())};
+  for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
+    identity.push_back(tensor.size(dim));
+    identity.push_back(tensor.stride(dim));
+  }
+  return identity;
+}
+
+class Flattener {
+ public:
+  Flattened run(const Value& value) {
+    const Value description = describe(value, "", 0);
+    if (names_suffice_ && is_flat(value)) return {std::move(tensors_)};
+    std::string text = to_json(description);
+    parse_description(text);  // never write what would be refused
+    return {std::move(tensors_), std::move(text)};
+  }
+
+ private:
+  static bool is_flat(const Value& value) {
+    const auto* dict = value.get_if<Dict>();
+    if (!dict) return false;
+    for (const Item& item : *dict) {
+      if (!std::holds_alternative<std::string>(item.key) || !item.value.get_if<Tensor>()) return false;
+    }
+    return true;
+  }
+
+  Value describe(const Value& value, const std::string& path, int64_t depth) {
+    if (const auto* tensor = value.get_if<Tensor>()) return describe_tensor(*tensor, depth == 0 ? "tensor" : path);
+    if (const auto* integer = value.get_if<BigInteger>()) return Dict{{"int", checked(*integer).digits}};
+    if (const auto* real = value.get_if<double>(); real && !std::isfinite(*real)) {
+      return Dict{{"float", std::isnan(*real) ? "nan" : *real > 0 ? "inf" : "-inf"}};
+    }
+    const auto* dict = value.get_if<Dict>();
+    if (!dict && !value.get_if<List>() && !value.get_if<Tuple>()) return value;
+
+    check_nesting(depth);
+    const std::string prefix = depth == 0 ? "" : path + ".";
+    List items;
+    if (dict) {
+      for (const auto& [key, child] : *dict) {
+        List pair = {to_value(key)};
+        pair.push_back(describe(child, prefix + to_string(key), depth + 1));
+        items.emplace_back(std::move(pair));
+      }
+    } else {
+      for (const Value& child : value.as_list()) {
+        items.push_back(describe(child, prefix + std::to_string(items.size()), depth + 1));
+      }
+    }
+    if (value.get_if<List>()) return items;
+    Dict tagged;
+    tagged[dict ? "dict" : "tuple"] = std::move(items);
+    return tagged;
+  }
+
+  Value describe_tensor(const Tensor& tensor, const std::string& path) {
+    SORUS_CHECK_AS(ValueError, !tensor.is_meta(), "'{}' is on the meta device, so it has no values", path);
+    std::string name = path;
+    while (name == kMetadataKey || tensors_.contains(name)) name = path + "#" + std::to_string(++renamed_);
+    tensors_[name] = tensor;
+
+    Dict reference = {{"tensor", name}};
+    const auto [first, is_first] = first_names_.emplace(identity_of(tensor), name);
+    if (!is_first) reference["same_as"] = first->second;
+    if (tensor.requires_grad()) reference["requires_grad"] = true;
+    names_suffice_ = names_suffice_ && name == path && reference.size() == 1;
+    return reference;
+  }
+
+  Dict tensors_;
+  std::map<std::vector<int64_t>, std::string> first_names_;
+  int64_t renamed_ = 0;
+  bool names_suffice_ = true;
+};
+
+double parse_special_float(const std::string& text) {
+  if (text == "nan") return std::numeric_limits<double>::quiet_NaN();
+  SORUS_CHECK(text == "inf" || text == "-inf", "'{}' is not a float", text);
+  return (text == "inf" ? 1 : -1) * std::numeric_limits<double>::infinity();
+}
+
+List unflatten_each(const List& descriptions, Resolve resolve) {
+  List items;
+  items.reserve(descriptions.size());
+  for (const Value& description : descriptions) items.push_back(unflatten(description, resolve));
+  return items;
+}
+
+Dict unflatten_dict(const List& pairs, Resolve resolve) {
+  Dict dict;
+  for (const Value& item : pairs) {
+    const List& pair = item.as_list();
+    SORUS_CHECK(pair.size() == 2, "a dict's item has {} parts, not a key and a value", pair.size());
+    const Key key = pair[0].get_if<int64_t>() ? Key(pair[0].as_int()) : Key(pair[0].as_string());
+    SORUS_CHECK(!dict.contains(key), "the key '{}' appears twice", to_string(key));
+    dict[key] = unflatten(pair[1], resolve);
+  }
+  return dict;
+}
+
+}  // namespace
+
+void check_nesting(int64_t depth) {
+  SORUS_CHECK_AS(ValueError, depth < kMaxNesting, "containers are nested more than {} deep, or one contains itself",
+                 kMaxNesting);
+}
+
+Flattened flatten(const Value& value) { return Flattener().run(value); }
+
+Value parse_description(const std::string& description) { return parse_json(description, kDescriptionLimits); }
+
+Value unflatten(const Value& description, Resolve resolve) {
+  if (const auto* list = description.get_if<List>()) return unflatten_each(*list, resolve);
+  const auto* tagged = description.get_if<Dict>();
+  if (!tagged) return description;
+  if (const Value* pairs = tagged->find("dict")) return unflatten_dict(pairs->as_list(), resolve);
+  if (const Value* items = tagged->find("tuple")) return Tuple{unflatten_each(items->as_list(), resolve)};
+  if (const Value* text = tagged->find("float")) return parse_special_float(text->as_string());
+  if (const Value* text = tagged->find("int")) return checked({text->as_string()});
+  const Value* same_as = tagged->find("same_as");
+  const Value* requires_grad = tagged->find("requires_grad");
+  return resolve({.name = tagged->at("tensor").as_string(),
+                  .same_as = same_as ? std::optional(same_as->as_string()) : std::nullopt,
+                  .requires_grad = requires_grad && requires_grad->as_bool()});
+}
+
+}  // namespace sorus::io
