@@ -1,0 +1,203 @@
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "backends/cpu/conv/loops.h"
+#include "backends/cpu/isa.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/conv/arithmetic_simd.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "backends/cpu/simd_math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sorus::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using simd::kLanes;
+using simd::Vec;
+
+// A tile's sums, its vectors and one scalar fill the registers: 8 x 3 for 32 of them, 4 x 3 for 16. Both heights divide
+// the usual channel counts. A single row shares no vector, so it is wider, to keep enough sums in flight.
+constexpr int kTileRows = HWY_TARGET <= HWY_AVX3 || HWY_TARGET == HWY_NEON ? 8 : 4;
+constexpr int kTileVectors = 3;
+constexpr int kRowVectors = kLanes == 1 ? 4 : 8;
+
+template <int kRows, int kVectors>
+void multiply_tile(const conv::Product& product, int64_t first_row, int64_t first_column) {
+  const float* scalars[kRows];
+  Vec sums[kRows][kVectors];
+#pragma GCC unroll 8
+  for (int row = 0; row < kRows; ++row) {
+    scalars[row] = product.scalars + product.row_offsets[first_row + row];
+    const Vec bias = simd::splat(product.bias ? product.bias[first_row + row] : 0.0F);
+#pragma GCC unroll 8
+    for (int i = 0; i < kVectors; ++i) sums[row][i] = bias;
+  }
+  const float* vectors = product.vectors + first_column;
+  for (const conv::Step *step = product.steps, *end = step + product.depth; step != end; ++step) {
+    const int64_t scalar = step->scalar;
+    const float* source = vectors + step->vector;
+    Vec loaded[kVectors];
+#pragma GCC unroll 8
+    for (int i = 0; i < kVectors; ++i) loaded[i] = simd::load(source + i * kLanes);
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) {
+      const Vec factor = simd::splat(scalars[row][scalar]);
+#pragma GCC unroll 8
+      for (int i = 0; i < kVectors; ++i) sums[row][i] = hn::MulAdd(factor, loaded[i], sums[row][i]);
+    }
+  }
+  const int64_t stride = product.out_stride;
+  const bool accumulate = product.accumulate;
+  float* out = product.out + first_row * stride + first_column;
+#pragma GCC unroll 8
+  for (int row = 0; row < kRows; ++row, out += stride) {
+#pragma GCC unroll 8
+    for (int i = 0; i < kVectors; ++i) {
+      simd::store(accumulate ? sums[row][i] + simd::load(out + i * kLanes) : sums[row][i], out + i * kLanes);
+    }
+  }
+}
+
+using Tile = void (*)(const conv::Product&, int64_t, int64_t);
+
+/// The tiles by height and then by width, up to `kWidth` vectors.
+template <int kWidth, int... kIndex>
+constexpr std::array<Tile, sizeof...(kIndex)> tiles(std::integer_sequence<int, kIndex...>) {
+  return {multiply_tile<kIndex / kWidth + 1, kIndex % kWidth + 1>...};
+}
+
+void multiply(const conv::Product& product) {
+  static constexpr auto kTiles = tiles<kTileVectors>(std::make_integer_sequence<int, kTileRows * kTileVectors>());
+  static constexpr auto kRowTiles = tiles<kRowVectors>(std::make_integer_sequence<int, kRowVectors>());
+  const Tile* table = product.rows == 1 ? kRowTiles.data() : kTiles.data();
+  const int64_t widest = product.rows == 1 ? kRowVectors : kTileVectors;
+  for (int64_t left = (product.width + kLanes - 1) / kLanes, column = 0; left > 0;) {
+    // The last two tiles share what is left, since a narrow one is slow.
+    const int64_t vectors = left <= widest ? left : std::min(widest, (left + 1) / 2);
+    for (int64_t row = 0; row < product.rows; row += kTileRows) {
+      const int64_t rows = std::min<int64_t>(kTileRows, product.rows - row);
+      table[(rows - 1) * widest + vectors - 1](product, row, column);
+    }
+    left -= vectors;
+    column += vectors * kLanes;
+  }
+}
+
+template <int kRows>
+void dots_tile(const conv::Dots& dots, int64_t first_row) {
+  const float* rows[kRows];
+  Vec sums[kRows];
+#pragma GCC unroll 9
+  for (int row = 0; row < kRows; ++row) {
+    rows[row] = dots.base + dots.row_offsets[first_row + row];
+    sums[row] = simd::splat(0);
+  }
+  int64_t i = 0;
+  for (; i + kLanes <= dots.length; i += kLanes) {
+    const Vec common = simd::load(dots.common + i);
+#pragma GCC unroll 9
+    for (int row = 0; row < kRows; ++row) sums[row] = hn::MulAdd(common, simd::load(rows[row] + i), sums[row]);
+  }
+  const int64_t rest = dots.length - i;
+  const Vec common = simd::load(dots.common + i, rest);
+#pragma GCC unroll 9
+  for (int row = 0; row < kRows; ++row) {
+    const Vec sum = hn::MulAdd(common, simd::load(rows[row] + i, rest), sums[row]);
+    dots.out[(first_row + row) * dots.out_stride] += simd::sum_lanes(sum);
+  }
+}
+
+void dots(const conv::Dots& dots) {
+  int64_t row = 0;
+  if (dots.rows % 9 == 0) {  // 3x3 taps
+    for (; row < dots.rows; row += 9) dots_tile<9>(dots, row);
+  }
+  for (; row + 8 <= dots.rows; row += 8) dots_tile<8>(dots, row);
+  for (; row + 3 <= dots.rows; row += 3) dots_tile<3>(dots, row);
+  for (; row < dots.rows; ++row) dots_tile<1>(dots, row);
+}
+
+template <int kPixels>
+void depthwise_tile(const conv::DepthwiseRun& run, int64_t first_pixel) {
+  const int64_t step = run.source_step;
+  for (int64_t next = 0; next < run.channels; next += kLanes) {
+    const int64_t channel = std::min(next, run.channels - kLanes);  // the last vector may overlap the one before
+    const int64_t origin = run.origin + first_pixel * step + channel;
+    Vec sums[kPixels];
+    const Vec bias = run.bias ? simd::load(run.bias + channel) : simd::splat(0);
+#pragma GCC unroll 8
+    for (int i = 0; i < kPixels; ++i) sums[i] = bias;
+    for (const conv::TapOffsets* row = run.row_taps; row != run.row_taps_end; ++row) {
+      for (const conv::TapOffsets* column = run.column_taps; column != run.column_taps_end; ++column) {
+        const Vec weight = simd::load(run.weight + row->weight + column->weight + channel);
+        const float* source = run.source + (origin + row->source + column->source);
+#pragma GCC unroll 8
+        for (int i = 0; i < kPixels; ++i) sums[i] = hn::MulAdd(weight, simd::load(source + i * step), sums[i]);
+      }
+    }
+    const int64_t target_step = run.target_step;
+    float* target = run.target + first_pixel * target_step + channel;
+#pragma GCC unroll 8
+    for (int i = 0; i < kPixels; ++i) simd::store(sums[i], target + i * target_step);
+  }
+}
+
+void depthwise(const conv::DepthwiseRun& run) {
+  int64_t pixel = 0;
+  for (; pixel + 6 <= run.pixels; pixel += 6) depthwise_tile<6>(run, pixel);
+  for (; pixel + 3 <= run.pixels; pixel += 3) depthwise_tile<3>(run, pixel);
+  for (; pixel < run.pixels; ++pixel) depthwise_tile<1>(run, pixel);
+}
+
+void depthwise_weight(const conv::DepthwiseRow& row) {
+  for (int64_t channel = 0; channel < row.channels; channel += kLanes) {
+    const int64_t lanes = std::min(kLanes, row.channels - channel);
+    for (int64_t tap = 0; tap < row.taps; ++tap) {
+      const conv::DepthwiseSpan& span = row.spans[tap];
+      const float* source = row.source + span.source + channel;
+      const float* grad = row.grad + span.grad + channel;
+      Vec even = simd::splat(0), odd = even;
+      for (int64_t i = 0; i < span.pixels; ++i) {
+        const Vec sum = hn::MulAdd(simd::load(source + i * row.source_step, lanes),
+                                   simd::load(grad + i * row.grad_step, lanes), even);
+        even = odd;
+        odd = sum;
+      }
+      float* sums = row.sums + tap * row.sums_stride + channel;
+      simd::store(simd::load(sums) + (even + odd), sums);
+    }
+  }
+}
+
+void add(float* total, const float* part, int64_t count) {
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) simd::store(simd::load(total + i) + simd::load(part + i), total + i);
+  for (; i < count; ++i) total[i] += part[i];
+}
+
+const conv::ArithmeticLoops* conv_arithmetic() {
+  static constexpr conv::ArithmeticLoops kLoops = {kLanes, multiply, dots, depthwise, depthwise_weight, add};
+  return &kLoops;
+}
+
+}  // namespace
+}  // namespace sorus::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace sorus::cpu {
+
+HWY_EXPORT(conv_arithmetic);
+
+const conv::ArithmeticLoops& conv::arithmetic_loops() {
+  select_instruction_set();
+  return *HWY_DYNAMIC_DISPATCH(conv_arithmetic)();
+}
+
+}  // namespace sorus::cpu
+#endif

@@ -1,0 +1,186 @@
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "backends/cpu/conv/loops.h"
+#include "backends/cpu/isa.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/conv/copy_simd.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "backends/cpu/simd_math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sorus::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using conv::Extent;
+using simd::kLanes;
+using simd::Vec;
+
+/// Copies `outer.count` runs along `inner`.
+using CopyPlane = void (*)(const float* source, float* target, Extent outer, Extent inner);
+
+void copy_elements(const float* source, float* target, Extent outer, Extent inner) {
+  for (int64_t run = 0; run < outer.count; ++run) {
+    const float* from = source + run * outer.source;
+    float* to = target + run * outer.target;
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < inner.count; ++i) to[i * inner.target] = from[i * inner.source];
+  }
+}
+
+// Masked stores are slow before AVX-512, so a run of a vector or more ends with a whole vector that overlaps the one
+// before it.
+void copy_runs(const float* source, float* target, Extent outer, Extent inner) {
+  const int64_t last = inner.count - kLanes;
+  for (int64_t run = 0; run < outer.count; ++run) {
+    const float* from = source + run * outer.source;
+    float* to = target + run * outer.target;
+    if (last >= 0) {
+      for (int64_t i = 0; i < last; i += kLanes) simd::store(simd::load(from + i), to + i);
+      simd::store(simd::load(from + last), to + last);
+    } else if (kLanes == 8 && inner.count >= 4) {
+      std::memcpy(to, from, 4 * sizeof(float));
+      std::memcpy(to + inner.count - 4, from + inner.count - 4, 4 * sizeof(float));
+    } else {
+      simd::store(simd::load(from, inner.count), to, inner.count);
+    }
+  }
+}
+
+#if HWY_TARGET != HWY_SCALAR
+
+void copy_every_other(const float* source, float* target, Extent outer, Extent inner) {
+  const simd::Tag tag;
+  const int64_t last = inner.count - kLanes;
+  const int64_t span = 2 * inner.count - 1;
+  for (int64_t run = 0; run < outer.count; ++run) {
+    const float* from = source + run * outer.source;
+    float* to = target + run * outer.target;
+    for (int64_t i = 0; i < last; i += kLanes) {
+      simd::store(hn::ConcatEven(tag, simd::load(from + 2 * i + kLanes), simd::load(from + 2 * i)), to + i);
+    }
+    if (last > 0) {  // read from one element earlier, so as not to pass the end
+      const float* tail = from + 2 * last - 1;
+      simd::store(hn::ConcatOdd(tag, simd::load(tail + kLanes), simd::load(tail)), to + last);
+    } else {
+      const int64_t low = std::min(span, kLanes);
+      simd::store(hn::ConcatEven(tag, simd::load(from + low, span - low), simd::load(from, low)), to, inner.count);
+    }
+  }
+}
+
+/// Separating even from odd elements, once for each bit of the lane index, transposes a square of vectors.
+HWY_INLINE void transpose_square(Vec (&rows)[kLanes]) {
+#pragma GCC unroll 4
+  for (int64_t round = 1; round < kLanes; round *= 2) {
+    Vec next[kLanes];
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < kLanes / 2; ++i) {
+      next[i] = hn::ConcatEven(simd::Tag(), rows[2 * i + 1], rows[2 * i]);
+      next[i + kLanes / 2] = hn::ConcatOdd(simd::Tag(), rows[2 * i + 1], rows[2 * i]);
+    }
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < kLanes; ++i) rows[i] = next[i];
+  }
+}
+
+/// The source is contiguous along `outer`, and the target along `inner`.
+void copy_transposed(const float* source, float* target, Extent outer, Extent inner) {
+  const int64_t height = std::min(kLanes, outer.count), width = std::min(kLanes, inner.count);
+  for (int64_t next_row = 0; next_row < outer.count; next_row += kLanes) {
+    const int64_t row = std::min(next_row, outer.count - height);
+    for (int64_t next_column = 0; next_column < inner.count; next_column += kLanes) {
+      const int64_t column = std::min(next_column, inner.count - width);
+      const float* from = source + row + column * inner.source;
+      float* to = target + row * outer.target + column;
+      Vec square[kLanes];
+      if (height == kLanes && width == kLanes) {
+#pragma GCC unroll 16
+        for (int64_t i = 0; i < kLanes; ++i) square[i] = simd::load(from + i * inner.source);
+        transpose_square(square);
+#pragma GCC unroll 16
+        for (int64_t i = 0; i < kLanes; ++i) simd::store(square[i], to + i * outer.target);
+      } else {
+#pragma GCC unroll 16
+        for (int64_t i = 0; i < kLanes; ++i) {
+          square[i] = i < width ? simd::load(from + i * inner.source, height) : simd::splat(0);
+        }
+        transpose_square(square);
+#pragma GCC unroll 16
+        for (int64_t i = 0; i < kLanes; ++i) {
+          if (i < height) simd::store(square[i], to + i * outer.target, width);
+        }
+      }
+    }
+  }
+}
+
+#endif
+
+/// Picks the loop for the last two of `extents`, and may move another dimension to be the last but one.
+CopyPlane choose_loop([[maybe_unused]] Extent (&extents)[4]) {
+  const Extent inner = extents[3];
+  if (inner.target != 1 || inner.count < 3) return copy_elements;
+  if (inner.source == 1) return copy_runs;
+#if HWY_TARGET != HWY_SCALAR
+  if (inner.source == 2) return copy_every_other;
+  for (int dim = 0; dim < 3; ++dim) {
+    const int64_t square = std::min(kLanes, extents[dim].count) * std::min(kLanes, inner.count);
+    if (extents[dim].source == 1 && square >= 4 * kLanes) {
+      std::swap(extents[dim], extents[2]);
+      return copy_transposed;
+    }
+  }
+#endif
+  return copy_elements;
+}
+
+void copy_block(const float* source, float* target, const Extent (&given)[4]) {
+  Extent extents[4] = {{1, 0, 0}, {1, 0, 0}, {1, 0, 0}, {1, 0, 0}};
+  int outermost = 4;
+  for (int dim = 3; dim >= 0; --dim) {
+    const Extent& extent = given[dim];
+    if (extent.count <= 0) return;
+    if (extent.count == 1) continue;
+    Extent& inner = extents[std::min(outermost, 3)];
+    if (outermost < 4 && extent.source == inner.count * inner.source && extent.target == inner.count * inner.target) {
+      inner.count *= extent.count;
+    } else {
+      extents[--outermost] = extent;
+    }
+  }
+  for (int dim = outermost; dim < 3; ++dim) {
+    if (extents[dim].target == 1) std::rotate(extents + dim, extents + dim + 1, extents + 4);
+  }
+  const CopyPlane copy = choose_loop(extents);
+  for (int64_t i = 0; i < extents[0].count; ++i) {
+    for (int64_t j = 0; j < extents[1].count; ++j) {
+      copy(source + i * extents[0].source + j * extents[1].source,
+           target + i * extents[0].target + j * extents[1].target, extents[2], extents[3]);
+    }
+  }
+}
+
+conv::CopyBlock conv_copy() { return copy_block; }
+
+}  // namespace
+}  // namespace sorus::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace sorus::cpu {
+
+HWY_EXPORT(conv_copy);
+
+conv::CopyBlock conv::copy_block_loop() {
+  select_instruction_set();
+  return HWY_DYNAMIC_DISPATCH(conv_copy)();
+}
+
+}  // namespace sorus::cpu
+#endif

@@ -1,0 +1,97 @@
+// The vector loops of the float32 convolution kernels.
+#pragma once
+
+#include <cstdint>
+
+namespace sorus::cpu::conv {
+
+/// One term of a product: where its scalars and its vectors are.
+struct Step {
+  int32_t scalar, vector;
+};
+
+/// A matrix product whose operands are found through tables, so that neither need be laid out as a matrix:
+///
+///   out[row][i] = sum over steps: scalars[row_offsets[row] + step.scalar] * vectors[step.vector + i]
+struct Product {
+  const float* scalars;
+  const int64_t* row_offsets;
+  int64_t rows;
+  const float* vectors;
+  int64_t width;  ///< Reads and writes go on to the end of the last vector.
+  const Step* steps;
+  int64_t depth;
+  float* out;
+  int64_t out_stride;
+  const float* bias = nullptr;  ///< One for each row.
+  bool accumulate = false;
+};
+
+/// out[row * out_stride] += the dot product of `common` with what starts at `base + row_offsets[row]`.
+struct Dots {
+  const float* common;
+  const float* base;
+  const int64_t* row_offsets;
+  int64_t rows;
+  int64_t length;
+  float* out;
+  int64_t out_stride;
+};
+
+struct TapOffsets {
+  int64_t weight, source;
+};
+
+/// Neighbouring pixels of a channels-last image that the same taps reach. There is at least a vector of channels.
+struct DepthwiseRun {
+  const float* source;
+  int64_t origin;  ///< The first pixel's offset in `source`, to which a row tap and a column tap are added.
+  int64_t source_step;
+  const float* weight;
+  const float* bias;
+  const TapOffsets *row_taps, *row_taps_end, *column_taps, *column_taps_end;
+  float* target;
+  int64_t target_step;
+  int64_t pixels, channels;
+};
+
+/// The pixels of a row that one column tap joins.
+struct DepthwiseSpan {
+  int64_t source, grad, pixels;
+};
+
+/// Adds to `sums[tap][channel]` the products of one row of a channels-last image with one row of its gradient.
+struct DepthwiseRow {
+  const float* source;
+  int64_t source_step;
+  const float* grad;
+  int64_t grad_step;
+  const DepthwiseSpan* spans;
+  int64_t taps, channels;
+  float* sums;
+  int64_t sums_stride;  ///< A whole number of vectors.
+};
+
+struct ArithmeticLoops {
+  int64_t lanes;
+  void (*multiply)(const Product& product);
+  void (*dots)(const Dots& dots);
+  void (*depthwise)(const DepthwiseRun& run);
+  void (*depthwise_weight)(const DepthwiseRow& row);
+  /// `total[i] += part[i]`.
+  void (*add)(float* total, const float* part, int64_t count);
+};
+
+const ArithmeticLoops& arithmetic_loops();
+
+/// One dimension of a copy: its size, and its strides in the source and the target.
+struct Extent {
+  int64_t count, source, target;
+};
+
+/// Copies a block of four dimensions, listed from the outermost. It transposes where the two sides need that.
+using CopyBlock = void (*)(const float* source, float* target, const Extent (&extents)[4]);
+
+CopyBlock copy_block_loop();
+
+}  // namespace sorus::cpu::conv
