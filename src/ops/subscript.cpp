@@ -1,0 +1,264 @@
+// Basic and advanced indexing. Integers, slices and new axes first make a view; tensors then pick from that view.
+#include <algorithm>
+
+#include "autograd/tape.h"
+#include "core/check.h"
+#include "core/element.h"
+#include "ops/schema/row.h"
+#include "ops/selection.h"
+#include "ops/window.h"
+#include "sorus/ops/copy.h"
+#include "sorus/ops/creation.h"
+#include "sorus/ops/indexing.h"
+#include "sorus/ops/pointwise.h"
+#include "sorus/ops/view.h"
+
+namespace sorus {
+namespace {
+
+using Kind = Index::Kind;
+
+/// A tensor of positions in dimension `dim`, or a mask over the dimensions from `dim` on.
+struct Pick {
+  int64_t dim;
+  Tensor tensor;
+};
+using Picks = SmallVector<Pick, 4>;
+
+bool is_mask(const Tensor& tensor) { return tensor.dtype() == DType::Bool || tensor.dtype() == DType::UInt8; }
+
+int64_t dims_consumed(const char* op, const Index& item) {
+  if (item.kind() != Kind::Tensor) return item.kind() == Kind::Integer || item.kind() == Kind::Slice ? 1 : 0;
+  const Tensor& tensor = item.tensor();
+  if (is_mask(tensor)) return tensor.dim();
+  const bool is_position = tensor.dim() == 0 && !tensor.is_floating_point();
+  SORUS_CHECK_AS(IndexError, is_position || tensor.dtype() == DType::Int64 || tensor.dtype() == DType::Int32,
+                 "{}: a tensor used as an index must be int64, int32, uint8 or bool, but it is {}", op, tensor.dtype());
+  return 1;
+}
+
+int64_t dims_left_over(const char* op, const Tensor& input, IndexList items) {
+  int64_t consumed = 0;
+  for (const Index& item : items) consumed += dims_consumed(op, item);
+  SORUS_CHECK_AS(IndexError, consumed <= input.dim(), "{}: too many indices ({}) for a tensor of shape {}", op,
+                 consumed, input.sizes());
+  return input.dim() - consumed;
+}
+
+bool changes_view(const Index& item) {
+  if (item.kind() == Kind::Slice) return item.slice().start || item.slice().stop || item.slice().step != 1;
+  return item.kind() == Kind::Tensor ? item.tensor().dim() == 0 : item.kind() != Kind::Ellipsis;
+}
+
+/// Narrows `window` by the basic items, and lists the others in `picks`.
+void apply_items(const char* op, IndexList items, int64_t left_over, Device device, Window& window, Picks& picks) {
+  picks.clear();
+  int64_t dim = 0, source_dim = 0;
+  for (const Index& item : items) {
+    const Tensor& tensor = item.tensor();
+    switch (item.kind()) {
+      case Kind::Integer: window.select(op, dim, item.integer(), source_dim++); break;
+      case Kind::Slice: {
+        const Slice& range = item.slice();
+        SORUS_CHECK_AS(ValueError, range.step > 0, "{}: a slice's step must be positive, but it is {}; flip reverses",
+                       op, range.step);
+        window.slice(dim++, range.start, range.stop, range.step);
+        ++source_dim;
+        break;
+      }
+      case Kind::Ellipsis:
+        source_dim += left_over;
+        dim += std::exchange(left_over, 0);
+        break;
+      case Kind::NewAxis: window.unsqueeze(dim++); break;
+      case Kind::Bool:
+        window.unsqueeze(dim);
+        picks.push_back({dim++, zeros(item.integer(), {.dtype = DType::Int64, .device = device})});
+        break;
+      case Kind::Tensor:
+        if (tensor.dim() > 0) {
+          const int64_t count = dims_consumed(op, item);
+          picks.push_back({dim, tensor});
+          dim += count;
+          source_dim += count;
+        } else if (is_mask(tensor)) {
+          window.unsqueeze(dim);
+          picks.push_back({dim++, unsqueeze(tensor, 0)});
+        } else {  // It counts as an integer, so the result is a view, and which one depends on the value.
+          window.select(op, dim, tensor.is_meta() ? 0 : tensor.item<int64_t>(), source_dim++);
+        }
+        break;
+    }
+  }
+}
+
+/// The view that the basic items make: `input` itself if they leave it as it is.
+Tensor basic_view(const char* op, const Tensor& input, IndexList items, Picks& picks) {
+  const int64_t left_over = dims_left_over(op, input, items);
+  const auto narrow = [&](Window& window) { apply_items(op, items, left_over, input.device(), window, picks); };
+  if (std::any_of(items.begin(), items.end(), changes_view)) {
+    return window_view(items.back().kind() == Kind::Integer ? "SelectBackward" : "SliceBackward", input, narrow);
+  }
+  Window whole = Window::of(input);
+  narrow(whole);
+  return input;
+}
+
+void check_mask(const char* op, const Tensor& input, const Pick& pick) {
+  SORUS_CHECK_AS(IndexError, input.sizes().drop_first(pick.dim).first(pick.tensor.dim()) == pick.tensor.sizes(),
+                 "{}: a mask of shape {} does not match the indexed shape {} from dimension {} on", op,
+                 pick.tensor.sizes(), input.sizes(), pick.dim);
+}
+
+struct Advanced {
+  Selection selection;
+  SmallVector<Tensor, 4> indices = {};
+};
+
+Shape broadcast_indices(const char* op, TensorList indices) {
+  Shape sizes = indices[0].sizes();
+  for (const Tensor& index : indices.drop_first(1)) {
+    try {
+      sizes = broadcast_sizes(op, sizes, index.sizes());
+    } catch (const Error&) {
+      fail<IndexError>("{}: index tensors of shapes {} and {} cannot be broadcast together",
+                       {op, sizes, index.sizes()});
+    }
+  }
+  return sizes;
+}
+
+/// The indices' shape takes the place of the dimensions that they index, or comes first if those are not neighbours.
+Advanced select_advanced(const char* op, const Tensor& input, const Picks& picks) {
+  Advanced result{Selection(op, BadIndex::WrapOrIndexError)};
+  auto& [selection, indices] = result;
+  int64_t end = 0;
+  for (const Pick& pick : picks) {
+    end = pick.dim;
+    if (is_mask(pick.tensor)) check_mask(op, input, pick);
+    for (const Tensor& index : is_mask(pick.tensor) ? unbind(nonzero(pick.tensor), 1) : std::vector{pick.tensor}) {
+      selection.mark_indexed(end++);
+      indices.push_back(index);
+    }
+  }
+  const Shape picked = broadcast_indices(op, indices);
+  const int64_t place = end - picks[0].dim == indices.size() ? picks[0].dim : 0;
+  for (int64_t dim = 0; dim < input.dim(); ++dim) {
+    if (dim == place) {
+      for (const int64_t size : picked) selection.add_dim(size);
+    }
+    if (!selection.is_indexed(dim)) selection.add_dim(input.sizes()[dim], dim);
+  }
+  const auto trailing = static_cast<int64_t>(selection.sizes.size() - picked.size()) - place;
+  for (Tensor& index : indices) index = with_trailing_dims(index, trailing);
+  return result;
+}
+
+/// The walked dimensions keep the order in memory that they have in `input`, and the others that of the first index.
+Shape result_strides(const Tensor& input, const Advanced& advanced) {
+  const Shape& sizes = advanced.selection.sizes;
+  const Shape& walks = advanced.selection.walks;
+  checked_numel("index", sizes);
+  Shape model = broadcast_strides(layout_of(advanced.indices[0]), sizes), order;
+  for (size_t dim = 0; dim < sizes.size(); ++dim) {
+    if (walks[dim] != Selection::kByIndex) model[dim] = input.strides()[walks[dim]];
+    order.insert(order.begin(), static_cast<int64_t>(dim));
+  }
+  const auto comparable = [&](int64_t a, int64_t b) {
+    return (walks[a] == Selection::kByIndex) == (walks[b] == Selection::kByIndex) && model[a] > 0 && model[b] > 0 &&
+           sizes[a] > 1 && sizes[b] > 1;
+  };
+  Shape strides(sizes.size());
+  int64_t stride = 1;
+  for (size_t inner = 0; inner < order.size(); ++inner) {
+    for (size_t outer = inner + 1; outer < order.size(); ++outer) {
+      int64_t &a = order[inner], &b = order[outer];
+      if (comparable(a, b) && model[b] < model[a]) std::swap(a, b);
+    }
+    strides[order[inner]] = stride;
+    stride *= std::max<int64_t>(sizes[order[inner]], 1);
+  }
+  return strides;
+}
+
+/// Assignment, unlike broadcasting, drops leading dimensions of size 1. A number too large for a float is infinite.
+Operand assignable(const Operand& values, const Tensor& target, int64_t rank) {
+  if (!values.is_tensor()) {
+    if (!target.is_floating_point()) return values;
+    alignas(8) char element[8];
+    store_element(element, target.dtype(), values.scalar());
+    return load_element(element, target.dtype());
+  }
+  Tensor tensor = values.tensor();
+  while (tensor.dim() > rank && tensor.size(0) == 1) tensor = squeeze(tensor, 0);
+  return tensor;
+}
+
+void put_advanced(const Tensor& target, const Picks& picks, const Operand& values, bool accumulate) {
+  const char* op = "index_put";
+  const Pick& first = picks[0];
+  const bool is_one_value = !values.is_tensor() || values.tensor().numel() == 1;
+  if (picks.size() == 1 && is_mask(first.tensor) && is_one_value && !accumulate) {  // This needs no count of the mask.
+    check_mask(op, target, first);
+    const Tensor mask = to(preserve(first.tensor, target), {.dtype = DType::Bool, .device = target.device()});
+    masked_fill_(target, with_trailing_dims(mask, target.dim() - first.dim - mask.dim()),
+                 assignable(values, target, 0));
+    return;
+  }
+  const Advanced advanced = select_advanced(op, target, picks);
+  Operand fitted = assignable(values, target, static_cast<int64_t>(advanced.selection.sizes.size()));
+  if (fitted.is_tensor() && fitted.tensor().dim() == 0) fitted = to(fitted.tensor(), {.device = target.device()});
+  scatter_selection_(target, advanced.selection, advanced.indices, fitted, accumulate ? Combine::Add : Combine::Assign);
+}
+
+}  // namespace
+
+Tensor index(const Tensor& input, IndexList indices) {
+  Picks picks;
+  Tensor view = basic_view("index", input, indices, picks);
+  if (picks.empty()) return view.is_same(input) ? alias(input) : std::move(view);
+  const Advanced advanced = select_advanced("index", view, picks);
+  return gather_selection(view, advanced.selection, advanced.indices, result_strides(view, advanced));
+}
+
+const Tensor& index_put_(const Tensor& target, IndexList indices, const Operand& values, bool accumulate) {
+  Picks picks;
+  const Tensor view = basic_view("index_put", target, indices, picks);
+  if (!picks.empty()) {
+    put_advanced(view, picks, values, accumulate);
+    return target;
+  }
+  const Operand fitted = assignable(values, view, view.dim());
+  if (accumulate) {
+    add_(view, fitted);
+  } else if (fitted.is_tensor()) {
+    copy_(view, fitted.tensor());
+  } else {
+    fill_(view, fitted);
+  }
+  return target;
+}
+
+Tensor index_put(const Tensor& input, IndexList indices, const Operand& values, bool accumulate) {
+  return index_put_(clone(input), indices, values, accumulate);
+}
+
+namespace {
+
+/// Python's `index_put_`. Unlike a subscript, it does not read a 0-d index on the host.
+const Tensor& put_tensors_(const Tensor& target, TensorList indices, const Tensor& values, bool accumulate) {
+  SmallVector<Index, 4> items;
+  for (const Tensor& index : indices) items.push_back(is_mask(index) ? index : atleast_1d(index));
+  return index_put_(target, items, values, accumulate);
+}
+
+const schema::Rows kRows = {
+    {"index_put_(input, indices, values, accumulate=False)", kFunction | kMethod, put_tensors_},
+    {"index_put(input, indices, values, accumulate=False)", kFunction | kMethod,
+     +[](const Tensor& input, TensorList indices, const Tensor& values, bool accumulate) {
+       return put_tensors_(clone(input), indices, values, accumulate);
+     }},
+};
+
+}  // namespace
+}  // namespace sorus

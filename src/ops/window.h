@@ -1,0 +1,29 @@
+// Views that show part of a tensor. They share one gradient: the view's, put back where it came from.
+#pragma once
+
+#include <optional>
+
+#include "core/function_ref.h"
+#include "core/tensor_impl.h"
+
+namespace sorus {
+
+/// Where a view lies in its storage. The members narrow it; their `dim` is not negative.
+struct Window {
+  Shape sizes;
+  Shape strides;
+  int64_t offset = 0;
+
+  static Window of(const Tensor& tensor);
+
+  /// Errors call the dimension `source_dim`, its number before earlier steps removed or added any.
+  void select(const char* op, int64_t dim, int64_t index, int64_t source_dim);
+  void slice(int64_t dim, std::optional<int64_t> start, std::optional<int64_t> end, int64_t step);
+  void unsqueeze(int64_t dim);
+  void remove(int64_t dim);
+};
+
+/// The view that `narrow` makes of `input`'s window, with a gradient called `name`. `narrow` may be called twice.
+Tensor window_view(const char* name, const Tensor& input, FunctionRef<void(Window&)> narrow);
+
+}  // namespace sorus
