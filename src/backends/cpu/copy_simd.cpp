@@ -1,0 +1,146 @@
+// The vector loops of conversions and transposes.
+#include "backends/cpu/block_copy.h"
+#include "backends/cpu/convert_run.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/copy_simd.cpp"
+#include "hwy/foreach_target.h"
+// The order matters: Highway is included once for each target.
+#include "hwy/highway.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace sorus::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+constexpr int64_t kChunk = 64;
+
+/// A fixed count and no aliasing are what compilers need to vectorise a loop at -O2.
+template <class From, class To>
+HWY_INLINE void convert_chunk(const Stored<From>* HWY_RESTRICT source, To* HWY_RESTRICT target) {
+  if constexpr (std::is_same_v<From, BFloat16>) {
+    for (int64_t i = 0; i < kChunk; ++i) target[i] = source[i];
+  } else if constexpr (std::is_same_v<To, BFloat16>) {
+    for (int64_t i = 0; i < kChunk; ++i) target[i].bits = BFloat16(source[i]).bits;
+  } else if constexpr (std::is_same_v<From, bool>) {
+    for (int64_t i = 0; i < kChunk; ++i) target[i] = static_cast<To>(source[i] < 1 ? source[i] : uint8_t{1});
+  } else {
+    for (int64_t i = 0; i < kChunk; ++i) target[i] = convert_stored<From, To>(source[i]);
+  }
+}
+
+// Highway's emulation of float16 knows no infinity or NaN, so only real instructions are used.
+#if HWY_TARGET < HWY_EMU128
+constexpr hn::ScalableTag<float> kWide;
+constexpr hn::Rebind<hwy::float16_t, hn::ScalableTag<float>> kHalf;
+
+template <>
+HWY_INLINE void convert_chunk<Float16, float>(const Float16* HWY_RESTRICT source, float* HWY_RESTRICT target) {
+  const auto* halves = reinterpret_cast<const hwy::float16_t*>(source);
+  for (int64_t i = 0; i < kChunk; i += hn::Lanes(kWide)) {
+    hn::StoreU(hn::PromoteTo(kWide, hn::LoadU(kHalf, halves + i)), kWide, target + i);
+  }
+}
+
+template <>
+HWY_INLINE void convert_chunk<float, Float16>(const float* HWY_RESTRICT source, Float16* HWY_RESTRICT target) {
+  auto* halves = reinterpret_cast<hwy::float16_t*>(target);
+  for (int64_t i = 0; i < kChunk; i += hn::Lanes(kWide)) {
+    hn::StoreU(hn::DemoteTo(kHalf, hn::LoadU(kWide, source + i)), kHalf, halves + i);
+  }
+}
+
+/// Each round sends the even elements of the square to its first half and the odd ones to the second. That rotates
+/// the bits of an element's index by one, so after log2(side) rounds row and column have changed places.
+template <class Word>
+void transpose(const void* source, int64_t source_stride, void* target, int64_t target_stride, int64_t rows,
+               int64_t columns) {
+  const hn::CappedTag<Word, kTransposeSide> tag;
+  constexpr int64_t kSide = hn::MaxLanes(hn::CappedTag<Word, kTransposeSide>());
+  // The last square of a row or column overlaps the one before it.
+  for (int64_t next_row = 0; next_row < rows; next_row += kSide) {
+    const int64_t row = HWY_MIN(next_row, rows - kSide);
+    for (int64_t next_column = 0; next_column < columns; next_column += kSide) {
+      const int64_t column = HWY_MIN(next_column, columns - kSide);
+      const Word* from = static_cast<const Word*>(source) + column * source_stride + row;
+      Word* to = static_cast<Word*>(target) + row * target_stride + column;
+      decltype(hn::Zero(tag)) lines[kSide], unzipped[kSide];
+#pragma GCC unroll 16
+      for (int64_t i = 0; i < kSide; ++i) lines[i] = hn::LoadU(tag, from + i * source_stride);
+#pragma GCC unroll 4
+      for (int round = 0; round < std::countr_zero(uint64_t{kSide}); ++round) {
+#pragma GCC unroll 8
+        for (int64_t i = 0; i < kSide / 2; ++i) {
+          unzipped[i] = hn::ConcatEven(tag, lines[2 * i + 1], lines[2 * i]);
+          unzipped[i + kSide / 2] = hn::ConcatOdd(tag, lines[2 * i + 1], lines[2 * i]);
+        }
+#pragma GCC unroll 16
+        for (int64_t i = 0; i < kSide; ++i) lines[i] = unzipped[i];
+      }
+#pragma GCC unroll 16
+      for (int64_t i = 0; i < kSide; ++i) hn::StoreU(lines[i], tag, to + i * target_stride);
+    }
+  }
+}
+#endif
+
+template <class From, class To>
+void convert(const void* source, int64_t source_stride, void* target, int64_t target_stride, int64_t count) {
+  const auto* from = static_cast<const Stored<From>*>(source);
+  auto* to = static_cast<To*>(target);
+  if (source_stride == 1 && target_stride == 1) {
+    for (; count >= kChunk; count -= kChunk, from += kChunk, to += kChunk) convert_chunk<From, To>(from, to);
+  }
+  convert_run<From, To>(from, source_stride, to, target_stride, count);
+}
+
+Converter find_converter(DType from, DType to) {
+  using enum DType;
+  static constexpr struct {
+    DType from, to;
+    Converter loop;
+  } kPairs[] = {
+      {BFloat16, Float32, convert<sorus::BFloat16, float>},
+      {Float32, BFloat16, convert<float, sorus::BFloat16>},
+      {Float16, Float32, convert<sorus::Float16, float>},
+      {Float32, Float16, convert<float, sorus::Float16>},
+      {Bool, Float32, convert<bool, float>},
+      {Float32, Bool, convert<float, bool>},
+      {Float64, Float32, convert<double, float>},
+      {Float32, Float64, convert<float, double>},
+      {UInt8, Float32, convert<uint8_t, float>},
+      {Bool, Int64, convert<bool, int64_t>},
+      {Int64, Bool, convert<int64_t, bool>},
+      {Int32, Int64, convert<int32_t, int64_t>},
+      {Int64, Int32, convert<int64_t, int32_t>},
+  };
+  for (const auto& pair : kPairs) {
+    if (pair.from == from && pair.to == to) return pair.loop;
+  }
+  return nullptr;
+}
+
+Transposer find_transposer([[maybe_unused]] int64_t width) {
+#if HWY_TARGET < HWY_EMU128
+  if (width == 2) return transpose<uint16_t>;
+  if (width == 4) return transpose<uint32_t>;
+#endif
+  return nullptr;
+}
+
+}  // namespace
+}  // namespace sorus::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace sorus::cpu {
+
+HWY_EXPORT(find_converter);
+HWY_EXPORT(find_transposer);
+
+Converter vector_converter(DType from, DType to) { return HWY_DYNAMIC_DISPATCH(find_converter)(from, to); }
+Transposer vector_transposer(int64_t width) { return HWY_DYNAMIC_DISPATCH(find_transposer)(width); }
+
+}  // namespace sorus::cpu
+#endif
