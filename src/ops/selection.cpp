@@ -1,221 +1,186 @@
-#include "ops/selection.h"
-
-#include <cstring>
+// Pointwise ops whose result is one of their operands.
 #include <limits>
 
-#include "autograd/tape.h"
 #include "core/check.h"
 #include "core/element.h"
-#include "dispatch/dispatch.h"
+#include "ops/pointwise_op.h"
 #include "sorus/ops/copy.h"
-#include "sorus/ops/creation.h"
-#include "sorus/ops/pointwise.h"
+#include "sorus/ops/indexing.h"
+#include "sorus/ops/view.h"
 
 namespace sorus {
+
+using namespace pointwise;
+
 namespace {
 
-using Tensors = SmallVector<Tensor, 6>;
+/// The gradient where `condition` holds, or where it does not.
+Tensor only(At p, const Tensor& condition) { return where(condition, p.grad, 0); }
+Tensor except(At p, const Tensor& condition) { return where(condition, 0, p.grad); }
+/// Operands that tie share the gradient.
+Tensor shared_unless(At p, const Tensor& loses) { return where(loses, 0, where(eq(p.a, p.b), p.grad / 2, p.grad)); }
+Tensor or_second_is_nan(At p, const Tensor& wins) { return logical_or(wins, isnan(tensor_like(p.b, p.grad))); }
 
-/// `tensor` as the primitives take their table: the indexed dimensions, then the selection's.
-Tensor as_table(const Tensor& tensor, const Selection& selection) {
-  const Layout& layout = layout_of(tensor);
-  Layout table{layout.dtype};
-  const auto add = [&](int64_t size, int64_t stride) {
-    table.sizes.push_back(size);
-    table.strides.push_back(stride);
-  };
-  if (layout.dim() == 0) add(1, 1);
-  for (int64_t dim = 0; dim < layout.dim(); ++dim) {
-    if (selection.is_indexed(dim)) add(layout.sizes[dim], layout.strides[dim]);
+constexpr PointwiseOp kWhere = {
+    Formula::where,
+    "WhereBackward",
+    {{}, {kA, [](At p) { return only(p, p.x); }}, {kA, [](At p) { return except(p, p.x); }}}};
+constexpr PointwiseOp kMaskedFill = {Formula::masked_fill,
+                                     "MaskedFillBackward",
+                                     {{kB, [](At p) { return masked_fill(p.grad, p.b.tensor(), 0); }},
+                                      {},
+                                      {kB, [](At p) { return only(p, p.b.tensor()); }}}};
+constexpr PointwiseOp kMaximum = {Formula::maximum,
+                                  "MaximumBackward",
+                                  {{kA | kB, [](At p) { return shared_unless(p, lt(p.a, p.b)); }},
+                                   {kA | kB, [](At p) { return shared_unless(p, gt(p.a, p.b)); }}}};
+constexpr PointwiseOp kMinimum = {
+    Formula::minimum, "MinimumBackward", {kMaximum.derivatives[1], kMaximum.derivatives[0]}};
+constexpr PointwiseOp kFmax = {Formula::fmax,
+                               "FmaxBackward",
+                               {{kA | kB, [](At p) { return only(p, or_second_is_nan(p, ge(p.a, p.b))); }},
+                                {kA | kB, [](At p) { return except(p, or_second_is_nan(p, ge(p.a, p.b))); }}}};
+constexpr PointwiseOp kFmin = {Formula::fmin,
+                               "FminBackward",
+                               {{kA | kB, [](At p) { return only(p, or_second_is_nan(p, le(p.a, p.b))); }},
+                                {kA | kB, [](At p) { return except(p, or_second_is_nan(p, le(p.a, p.b))); }}}};
+constexpr PointwiseOp kClampMin = {
+    Formula::maximum,
+    "ClampMinBackward",
+    {{kA | kB, [](At p) { return only(p, ge(p.a, p.b)); }}, {kA | kB, [](At p) { return only(p, lt(p.a, p.b)); }}}};
+constexpr PointwiseOp kClampMax = {
+    Formula::minimum,
+    "ClampMaxBackward",
+    {{kA | kB, [](At p) { return only(p, le(p.a, p.b)); }}, {kA | kB, [](At p) { return only(p, gt(p.a, p.b)); }}}};
+constexpr PointwiseOp kClamp = {Formula::clamp,
+                                "ClampBackward",
+                                {{kA | kB | kC, [](At p) { return only(p, logical_and(ge(p.a, p.b), le(p.a, p.c))); }},
+                                 {kA | kB | kC, [](At p) { return only(p, logical_and(lt(p.a, p.b), lt(p.b, p.c))); }},
+                                 {kA | kB | kC, [](At p) { return only(p, logical_or(gt(p.a, p.c), lt(p.c, p.b))); }}}};
+constexpr PointwiseOp kNanToNum = {
+    Formula::nan_to_num, "NanToNumBackward", {{kA, [](At p) { return p.grad * isfinite(p.x); }}}};
+constexpr PointwiseOp kHeaviside = {Formula::heaviside, "HeavisideBackward"};
+
+/// A number as a bound. One that the dtype cannot hold would wrap or overflow, and clamp to the wrong place.
+Argument bound(const Tensor& input, const Operand& limit) {
+  if (!limit.is_tensor() && !input.is_floating_point()) {
+    check_representable("clamp", limit.scalar(), result_type(input, limit));
   }
-  for (size_t dim = 0; dim < selection.sizes.size(); ++dim) {
-    const int64_t walked = selection.walks[dim];
-    if (walked == Selection::kByIndex) {
-      add(1, 0);
-    } else {
-      add(selection.sizes[dim], layout.strides[walked]);
-    }
-  }
-  return alias(tensor, std::move(table), impl(tensor).offset);
+  return limit;
 }
 
-/// `first`, then the indices on `device`: those from a list are on the CPU, whatever they index.
-Tensors operands(Tensor first, TensorList indices, Device device) {
-  Tensors all;
-  all.push_back(std::move(first));
-  for (const Tensor& index : indices) all.push_back(index.device() == kCpu ? to(index, {.device = device}) : index);
-  return all;
+Tensor clamp_between(const Tensor& input, const std::optional<Operand>& min, const std::optional<Operand>& max,
+                     bool in_place) {
+  SORUS_CHECK(min || max, "clamp: at least one of min and max must not be None");
+  if (min && max) return apply(kClamp, {input, bound(input, *min), bound(input, *max)}, in_place);
+  return apply(min ? kClampMin : kClampMax, {input, bound(input, min ? *min : *max)}, in_place);
 }
 
-Tensors saved_indices(const Backward& back, size_t count) {
-  Tensors indices;
-  for (size_t i = 0; i < count; ++i) indices.push_back(back.saved(i));
-  return indices;
-}
-
-void run_scatter(const Tensor& target, const Selection& selection, TensorList indices, const Operand& values,
-                 Combine combine) {
-  prim::IndexAttributes attributes = selection.attributes;
-  attributes.combine = combine;
-  run_into({.primitive = prim::scatter,
-            .attributes = attributes,
-            .inputs = operands(values.tensor(), indices, target.device()),
-            .scalars = values.scalar()},
-           as_table(target, selection));
-}
-
-Scalar identity(Combine combine, DType dtype) {
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  if (combine == Combine::Max) return is_floating_point(dtype) ? Scalar(-kInfinity) : Scalar(INT64_MIN);
-  if (combine == Combine::Min) return is_floating_point(dtype) ? Scalar(kInfinity) : Scalar(INT64_MAX);
-  return combine == Combine::Multiply ? 1 : 0;
-}
-
-/// Narrow dtypes are reduced in a wide copy, so that a sum is rounded once.
-void run_reduction(const Tensor& target, const Selection& selection, TensorList indices, const Operand& values,
-                   Combine combine, bool include_self) {
-  const NoGrad no_grad;
-  const DType dtype = compute_dtype(target.dtype());
-  const Tensor wide = to(target, dtype);
-  const Operand wide_values = values.is_tensor() ? Operand(preserve(to(values.tensor(), dtype), wide)) : values;
-  Tensors kept;
-  for (const Tensor& index : indices) kept.push_back(preserve(index, wide));
-  if (!include_self) run_scatter(wide, selection, kept, identity(combine, dtype), Combine::Assign);
-  run_scatter(wide, selection, kept, wide_values, combine);
-  if (!wide.is_same(target)) copy_(target.detach(), wide);
-}
-
-/// The gradient of `scatter_selection_`. It saves the indices and, unless it is linear, the target before the write,
-/// the values, and for extremes the target after it.
-class ScatterGradient {
- public:
-  ScatterGradient(Selection selection, size_t num_indices, Combine combine, bool include_self)
-      : selection_(std::move(selection)),
-        num_indices_(num_indices),
-        combine_(combine),
-        replaces_(combine == Combine::Assign || !include_self) {}
-
-  void operator()(Backward& back) const {
-    const Tensors indices = saved_indices(back, num_indices_);
-    Tensor to_target = back.grad(), to_values;
-    if (combine_ == Combine::Multiply) {
-      std::tie(to_target, to_values) = of_product(back, indices);
-    } else if (combine_ == Combine::Max || combine_ == Combine::Min) {
-      std::tie(to_target, to_values) = of_extreme(back, indices);
-    } else if (back.needs(1)) {
-      to_values = gather_selection(back.grad(), selection_, indices);
-    }
-    if (back.needs(0)) back.set(0, replaces_ ? scatter(clone(to_target), indices, 0, Combine::Assign) : to_target);
-    if (back.needs(1)) back.set(1, to_values);
+Tensor fill_where(const Tensor& input, const Tensor& mask, const Operand& value, bool in_place) {
+  SORUS_CHECK(mask.dtype() == DType::Bool, "masked_fill: the mask must be bool, but is {}", mask.dtype());
+  if (value.is_tensor()) {
+    SORUS_CHECK(value.tensor().dim() == 0, "masked_fill: the value must be a number or a 0-d tensor, but has shape {}",
+                value.tensor().sizes());
+  } else {
+    check_representable("masked_fill", value.scalar(), input.dtype());
   }
+  return apply(kMaskedFill, {input, mask, parameter(value)}, in_place);
+}
 
- private:
-  Tensor scatter(const Tensor& target, TensorList indices, const Operand& values, Combine combine) const {
-    return scatter_selection_(target, selection_, indices, values, combine);
+double largest_finite(DType dtype) {
+  switch (dtype) {
+    case DType::Float16: return 0x1.ffcp15;
+    case DType::BFloat16: return 0x1.fep127;
+    case DType::Float32: return std::numeric_limits<float>::max();
+    default: return std::numeric_limits<double>::max();
   }
+}
 
-  /// A value's gradient is the product of the others at its element. Zeros cannot be divided out, so they are counted
-  /// apart; where exactly one of the others is zero, that one stays in the product for the second gradient's sake.
-  std::pair<Tensor, Tensor> of_product(const Backward& back, TensorList indices) const {
-    const Tensor before = back.saved(num_indices_), values = back.saved(num_indices_ + 1);
-    const Tensor start = replaces_ ? scatter(clone(before), indices, 1, Combine::Assign) : clone(before);
-    const Tensor is_zero = eq(values, 0), nonzero = where(is_zero, 1, values);
-    const auto sum_of_others = [&](const Tensor& terms) {
-      return gather_selection(sum_into_selection(before.sizes(), selection_, indices, terms), selection_, indices) -
-             terms;
-    };
-    const Tensor other_zeros = sum_of_others(to(is_zero, DType::Int64));
-    const Tensor zero_factor = where(eq(other_zeros, 1), sum_of_others(where(is_zero, values, 0)), eq(other_zeros, 0));
-    const Tensor product = back.grad() * scatter(start, indices, nonzero, Combine::Multiply);
-    return {back.grad() * scatter(ones_like(before), indices, values, Combine::Multiply),
-            gather_selection(product, selection_, indices) / nonzero * zero_factor};
-  }
-
-  /// Ties share equally. As in PyTorch, the target's old value counts among them even if it took no part.
-  std::pair<Tensor, Tensor> of_extreme(const Backward& back, TensorList indices) const {
-    const Tensor result = back.saved(num_indices_ + 2);
-    const Tensor target_wins = eq(back.saved(num_indices_), result);
-    const Tensor value_wins = eq(back.saved(num_indices_ + 1), gather_selection(result, selection_, indices));
-    const Tensor share =
-        back.grad() / scatter(to(target_wins, DType::Int64), indices, to(value_wins, DType::Int64), Combine::Add);
-    return {share * target_wins, gather_selection(share, selection_, indices) * value_wins};
-  }
-
-  Selection selection_;
-  size_t num_indices_;
-  Combine combine_;
-  bool replaces_;
-};
+template <bool kWrites>
+Tensor replace_non_finite(const Tensor& input, std::optional<double> nan, std::optional<double> posinf,
+                          std::optional<double> neginf) {
+  if (!input.is_floating_point()) return kWrites ? input : clone(input);
+  const double largest = largest_finite(input.dtype());
+  return apply(
+      kNanToNum,
+      {input, parameter(nan.value_or(0)), parameter(posinf.value_or(largest)), parameter(neginf.value_or(-largest))},
+      kWrites);
+}
 
 }  // namespace
 
-Selection::Selection(const char* op, BadIndex bad_index) : op(op) {
-  std::memcpy(attributes.op, op, std::min(std::strlen(op), sizeof(attributes.op) - 1));
-  attributes.wraps_negative = bad_index == BadIndex::WrapOrIndexError;
-  attributes.raises_index_error = bad_index != BadIndex::Error;
+Tensor where(const Tensor& condition, const Operand& input, const Operand& other) {
+  SORUS_CHECK(condition.dtype() == DType::Bool, "where: the condition must be bool, but is {}", condition.dtype());
+  for (const Operand* operand : {&input, &other}) {
+    if (!operand->is_tensor()) check_representable("where", operand->scalar(), result_type(input, other));
+  }
+  return apply(kWhere, {condition, input, other});
 }
 
-Selection::Selection(const char* op, BadIndex bad_index, IntList sizes, int64_t dim) : Selection(op, bad_index) {
-  mark_indexed(dim);
-  for (int64_t d = 0; d < sizes.size(); ++d) add_dim(sizes[d], d == dim ? kByIndex : d);
+Tensor masked_fill(const Tensor& input, const Tensor& mask, const Operand& value) {
+  return contiguous(fill_where(input, mask, value, false));
 }
 
-Tensor with_trailing_dims(const Tensor& index, int64_t count) {
-  if (count == 0) return index;
-  Layout layout = layout_of(index);
-  layout.sizes.resize(layout.sizes.size() + count, 1);
-  layout.strides.resize(layout.sizes.size(), 1);
-  return alias(index, std::move(layout), impl(index).offset);
-}
-
-Tensor gather_selection(const Tensor& input, const Selection& selection, TensorList indices, IntList strides) {
-  checked_numel(selection.op, selection.sizes);
-  const Layout layout{input.dtype(), selection.sizes,
-                      strides.empty() ? contiguous_strides(selection.sizes) : Shape(strides)};
-  Tensor out = run_as({.primitive = prim::gather,
-                       .attributes = selection.attributes,
-                       .inputs = operands(as_table(input, selection), indices, input.device())},
-                      layout, input.device());
-  if (needs_grad(input)) {
-    record("GatherBackward", input, out, indices, [selection, count = indices.size()](Backward& back) {
-      back.set(0, sum_into_selection(back.sizes(0), selection, saved_indices(back, count), back.grad()));
-    });
-  }
-  return out;
-}
-
-const Tensor& scatter_selection_(const Tensor& target, const Selection& selection, TensorList indices,
-                                 const Operand& values, Combine combine, bool include_self) {
-  if (values.is_tensor()) {
-    SORUS_CHECK(values.tensor().dtype() == target.dtype(), "{}: the source is {}, but the destination is {}",
-                selection.op, values.tensor().dtype(), target.dtype());
-  } else {
-    check_representable(selection.op, values.scalar(), target.dtype());
-  }
-  const bool records = begin_write(selection.op, target, values.tensor());
-  Tensors saved;
-  if (records) {
-    saved.append(indices);
-    if (combine != Combine::Assign && combine != Combine::Add) {
-      saved.append({preserve(target, target), preserve(values.tensor(), target)});
-      if (combine != Combine::Multiply) saved.push_back(target);
-    }
-  }
-  if (combine == Combine::Assign) {
-    run_scatter(target, selection, indices, values, combine);
-  } else {
-    run_reduction(target, selection, indices, values, combine, include_self);
-  }
-  if (records) {
-    record("ScatterBackward", {target, values.tensor()}, target, saved,
-           ScatterGradient(selection, indices.size(), combine, include_self));
-  }
+const Tensor& masked_fill_(const Tensor& target, const Tensor& mask, const Operand& value) {
+  fill_where(target, mask, value, true);
   return target;
 }
 
-Tensor sum_into_selection(IntList sizes, const Selection& selection, TensorList indices, const Tensor& values) {
-  const Tensor wide = to(values, compute_dtype(values.dtype()));
-  return scatter_selection_(new_zeros(wide, sizes), selection, indices, wide, Combine::Add);
+Tensor maximum(const Operand& input, const Operand& other) { return apply(kMaximum, {input, other}); }
+Tensor minimum(const Operand& input, const Operand& other) { return apply(kMinimum, {input, other}); }
+Tensor fmax(const Operand& input, const Operand& other) { return apply(kFmax, {input, other}); }
+Tensor fmin(const Operand& input, const Operand& other) { return apply(kFmin, {input, other}); }
+
+Tensor clamp(const Tensor& input, const std::optional<Operand>& min, const std::optional<Operand>& max) {
+  return clamp_between(input, min, max, false);
 }
 
+const Tensor& clamp_(const Tensor& target, const std::optional<Operand>& min, const std::optional<Operand>& max) {
+  clamp_between(target, min, max, true);
+  return target;
+}
+
+Tensor clamp_min(const Tensor& input, const Operand& min) { return clamp(input, min); }
+Tensor clamp_max(const Tensor& input, const Operand& max) { return clamp(input, {}, max); }
+
+Tensor nan_to_num(const Tensor& input, std::optional<double> nan, std::optional<double> posinf,
+                  std::optional<double> neginf) {
+  return replace_non_finite<false>(input, nan, posinf, neginf);
+}
+
+Tensor heaviside(const Tensor& input, const Tensor& values) {
+  SORUS_CHECK(input.dtype() == values.dtype(), "heaviside: the dtypes must be equal, but are {} and {}", input.dtype(),
+              values.dtype());
+  return apply(kHeaviside, {input, values});
+}
+
+namespace {
+
+std::vector<Tensor> indices_of_true(const Tensor& condition) {
+  return unbind(nonzero(condition.dim() == 0 ? unsqueeze(condition, 0) : condition), 1);
+}
+
+const schema::Rows kRows = {
+    {"where(condition, @input, other)", kWithOut, where},
+    {"where(condition)", kFunction, indices_of_true},
+    {"masked_fill(input, mask, value)", kBothForms, masked_fill},
+    {"masked_fill_(input, mask, value)", kMethod, masked_fill_},
+    {"maximum(input, other)", kWithOut, maximum},
+    {"minimum(input, other)", kWithOut, minimum},
+    {"fmax(input, other)", kWithOut, fmax},
+    {"fmin(input, other)", kWithOut, fmin},
+    {"clamp|clip(input, min=None, max=None)", kWithOut, clamp},
+    {"clamp_|clip_(input, min=None, max=None)", kBothForms, clamp_},
+    {"clamp_min(input, min)", kWithOut, clamp_min},
+    {"clamp_max(input, max)", kWithOut, clamp_max},
+    {"clamp_min_(input, min)", kBothForms,
+     +[](const Tensor& target, const Operand& min) -> const Tensor& { return clamp_(target, min); }},
+    {"clamp_max_(input, max)", kBothForms,
+     +[](const Tensor& target, const Operand& max) -> const Tensor& { return clamp_(target, {}, max); }},
+    {"nan_to_num(input, nan=None, posinf=None, neginf=None)", kWithOut, nan_to_num},
+    {"nan_to_num_(input, nan=None, posinf=None, neginf=None)", kBothForms, replace_non_finite<true>},
+    {"heaviside(input, values)", kAllForms, heaviside},
+};
+
+}  // namespace
 }  // namespace sorus
