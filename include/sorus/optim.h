@@ -1,0 +1,4 @@
+#pragma once
+
+#include "sorus/optim/lr_scheduler.h"
+#include "sorus/optim/optimizer.h"

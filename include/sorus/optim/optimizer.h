@@ -1,0 +1,115 @@
+//   optim::AdamW optimizer(model.parameters(), {.lr = 3e-4});
+//   optimizer.add_param_group(head.parameters(), {.lr = 1e-3, .weight_decay = 0});
+#pragma once
+
+#include <cstddef>
+#include <utility>
+#include <vector>
+
+#include "sorus/io.h"
+#include "sorus/tensor.h"
+
+namespace sorus::optim {
+
+/// What code that works with any optimizer needs.
+class Optimizer {
+ public:
+  virtual ~Optimizer() = default;
+
+  /// Updates the parameters that have a gradient.
+  virtual void step() = 0;
+  virtual void zero_grad(bool set_to_none = true) = 0;
+
+  /// PyTorch's layout: "state" and "param_groups". It shares the state's tensors.
+  virtual io::Dict state_dict() const = 0;
+  /// Copies the state and the options. It throws, having changed nothing, if they do not fit the parameters.
+  virtual void load_state_dict(const io::Dict& state) = 0;
+
+  virtual size_t num_groups() const = 0;
+  virtual double& lr(size_t group = 0) = 0;
+  /// For Adam, the first beta.
+  virtual double& momentum(size_t group = 0) = 0;
+  /// Whatever else is saved with a group, such as the schedulers' "initial_lr".
+  virtual io::Dict& extras(size_t group = 0) = 0;
+};
+
+struct SGDOptions {
+  double lr = 1e-3;
+  double momentum = 0;
+  double dampening = 0;
+  double weight_decay = 0;
+  bool nesterov = false;
+  bool maximize = false;
+};
+
+struct AdamOptions {
+  double lr = 1e-3;
+  std::pair<double, double> betas = {0.9, 0.999};
+  double eps = 1e-8;
+  double weight_decay = 0;
+  bool amsgrad = false;
+  bool maximize = false;
+  bool decoupled_weight_decay = false;
+};
+
+struct AdamWOptions {
+  double lr = 1e-3;
+  std::pair<double, double> betas = {0.9, 0.999};
+  double eps = 1e-8;
+  double weight_decay = 1e-2;
+  bool amsgrad = false;
+  bool maximize = false;
+  static constexpr bool decoupled_weight_decay = true;
+};
+
+struct RMSpropOptions {
+  double lr = 1e-2;
+  double alpha = 0.99;
+  double eps = 1e-8;
+  double weight_decay = 0;
+  double momentum = 0;
+  bool centered = false;
+  bool maximize = false;
+};
+
+/// The built-in optimizers, which differ only in their options and their update.
+template <class Options>
+class BasicOptimizer final : public Optimizer {
+ public:
+  explicit BasicOptimizer(TensorList params, const Options& options = {});
+  BasicOptimizer(BasicOptimizer&& other) noexcept;
+  ~BasicOptimizer() override;
+
+  /// The options stand alone: what they leave out has its default, not the first group's value.
+  void add_param_group(TensorList params, const Options& options);
+  TensorList params(size_t group = 0) const;
+  /// A change takes effect at the next step.
+  Options& options(size_t group = 0);
+
+  void step() override;
+  void zero_grad(bool set_to_none = true) override;
+  io::Dict state_dict() const override;
+  void load_state_dict(const io::Dict& state) override;
+  size_t num_groups() const override;
+  double& lr(size_t group = 0) override { return options(group).lr; }
+  double& momentum(size_t group = 0) override;
+  io::Dict& extras(size_t group = 0) override;
+
+ private:
+  struct Group;
+  void check_group(size_t group) const;
+
+  std::vector<Group> groups_;
+};
+
+extern template class BasicOptimizer<SGDOptions>;
+extern template class BasicOptimizer<AdamOptions>;
+extern template class BasicOptimizer<AdamWOptions>;
+extern template class BasicOptimizer<RMSpropOptions>;
+
+using SGD = BasicOptimizer<SGDOptions>;
+using Adam = BasicOptimizer<AdamOptions>;
+using AdamW = BasicOptimizer<AdamWOptions>;
+using RMSprop = BasicOptimizer<RMSpropOptions>;
+
+}  // namespace sorus::optim

@@ -1,0 +1,15 @@
+// All of Sorus.
+#pragma once
+
+#include "sorus/autocast.h"
+#include "sorus/autograd.h"
+#include "sorus/data.h"
+#include "sorus/generator.h"
+#include "sorus/io.h"
+#include "sorus/memory.h"
+#include "sorus/nn.h"
+#include "sorus/ops.h"
+#include "sorus/optim.h"
+#include "sorus/runtime.h"
+#include "sorus/stream.h"
+#include "sorus/tensor.h"

@@ -1,0 +1,368 @@
+#include "sorus/optim/optimizer.h"
+
+#include <array>
+#include <set>
+#include <type_traits>
+
+#include "core/check.h"
+#include "dispatch/dispatch.h"
+#include "ops/optimizer_updates.h"
+#include "sorus/nn/utils.h"
+#include "sorus/ops/copy.h"
+#include "sorus/ops/creation.h"
+
+namespace sorus::optim {
+namespace {
+
+/// The step count, then the tensors that have the parameter's shape. Each is undefined until a step needs it.
+constexpr size_t kSlots = 4;
+constexpr size_t kStep = 0;
+using State = std::array<Tensor, kSlots>;
+using SlotNames = std::array<const char*, kSlots>;
+using SlotMask = std::array<bool, kSlots>;
+
+/// The parameters that have a gradient, as the updates take them. The list of a slot that is not needed is empty.
+struct Operands {
+  std::vector<Tensor> params;
+  std::vector<Tensor> grads;
+  std::array<std::vector<Tensor>, kSlots> slots;
+};
+
+using Betas = std::pair<double, double>;
+
+/// One option, under its name in a state dict.
+struct Field {
+  const char* name;
+  std::variant<double*, bool*, Betas*> value;
+};
+
+/// What sets one optimizer apart.
+template <class Options>
+struct Rule;
+
+template <>
+struct Rule<SGDOptions> {
+  static constexpr const char* kName = "SGD";
+  static constexpr SlotNames kSlotNames = {"step", "momentum_buffer"};
+
+  static std::vector<Field> fields(SGDOptions& o) {
+    return {{"lr", &o.lr},
+            {"momentum", &o.momentum},
+            {"dampening", &o.dampening},
+            {"weight_decay", &o.weight_decay},
+            {"nesterov", &o.nesterov},
+            {"maximize", &o.maximize}};
+  }
+  static SlotMask needed(const SGDOptions& o) { return {o.momentum != 0 && o.dampening != 0, o.momentum != 0}; }
+  static void update(const SGDOptions& o, const Operands& on) {
+    sgd_update(on.params, on.grads, on.slots[1], on.slots[kStep], o.lr, o.momentum, o.dampening, o.weight_decay,
+               o.nesterov, o.maximize);
+  }
+};
+
+template <class Options>
+  requires requires(Options options) { options.betas; }
+struct Rule<Options> {
+  static constexpr bool kIsAdam = std::is_same_v<Options, AdamOptions>;
+  static constexpr const char* kName = kIsAdam ? "Adam" : "AdamW";
+  static constexpr SlotNames kSlotNames = {"step", "exp_avg", "exp_avg_sq", "max_exp_avg_sq"};
+
+  static std::vector<Field> fields(Options& o) {
+    std::vector<Field> list = {{"lr", &o.lr},           {"betas", &o.betas},
+                               {"eps", &o.eps},         {"weight_decay", &o.weight_decay},
+                               {"amsgrad", &o.amsgrad}, {"maximize", &o.maximize}};
+    if constexpr (kIsAdam) list.push_back({"decoupled_weight_decay", &o.decoupled_weight_decay});
+    return list;
+  }
+  static SlotMask needed(const Options& o) { return {true, true, true, o.amsgrad}; }
+  static void update(const Options& o, const Operands& on) {
+    adam_update(on.params, on.grads, on.slots[1], on.slots[2], on.slots[3], on.slots[kStep], o.lr, o.betas.first,
+                o.betas.second, o.eps, o.weight_decay, o.decoupled_weight_decay, o.maximize);
+  }
+};
+
+template <>
+struct Rule<RMSpropOptions> {
+  static constexpr const char* kName = "RMSprop";
+  static constexpr SlotNames kSlotNames = {"step", "square_avg", "grad_avg", "momentum_buffer"};
+
+  static std::vector<Field> fields(RMSpropOptions& o) {
+    return {{"lr", &o.lr},
+            {"momentum", &o.momentum},
+            {"alpha", &o.alpha},
+            {"eps", &o.eps},
+            {"centered", &o.centered},
+            {"weight_decay", &o.weight_decay},
+            {"maximize", &o.maximize}};
+  }
+  static SlotMask needed(const RMSpropOptions& o) { return {true, true, o.centered, o.momentum != 0}; }
+  static void update(const RMSpropOptions& o, const Operands& on) {
+    rmsprop_update(on.params, on.grads, on.slots[1], on.slots[2], on.slots[3], on.slots[kStep], o.lr, o.alpha, o.eps,
+                   o.weight_decay, o.momentum, o.maximize);
+  }
+};
+
+void check_fields(const char* name, const std::vector<Field>& fields) {
+  for (const Field& field : fields) {
+    if (const auto* number = std::get_if<double*>(&field.value)) {
+      SORUS_CHECK_AS(ValueError, **number >= 0, "{}: {} must not be negative, but got {}", name, field.name, **number);
+    } else if (const auto* betas = std::get_if<Betas*>(&field.value)) {
+      for (const double beta : {(*betas)->first, (*betas)->second}) {
+        SORUS_CHECK_AS(ValueError, beta >= 0 && beta < 1, "{}: a beta must be in [0, 1), but got {}", name, beta);
+      }
+    }
+  }
+}
+
+template <class Options>
+void check_options(Options options) {
+  check_fields(Rule<Options>::kName, Rule<Options>::fields(options));
+  if constexpr (std::is_same_v<Options, SGDOptions>) {
+    SORUS_CHECK_AS(ValueError, !options.nesterov || (options.momentum > 0 && options.dampening == 0),
+                   "SGD: nesterov needs momentum and no dampening, but got {} and {}", options.momentum,
+                   options.dampening);
+  }
+}
+
+io::Dict write_fields(const std::vector<Field>& fields) {
+  io::Dict saved;
+  for (const Field& field : fields) {
+    if (const auto* number = std::get_if<double*>(&field.value)) {
+      saved[field.name] = **number;
+    } else if (const auto* betas = std::get_if<Betas*>(&field.value)) {
+      saved[field.name] = io::Tuple{{(*betas)->first, (*betas)->second}};
+    } else {
+      saved[field.name] = *std::get<bool*>(field.value);
+    }
+  }
+  return saved;
+}
+
+double read_number(const io::Value& value) {
+  const auto* tensor = value.get_if<Tensor>();
+  return tensor ? tensor->item<double>() : value.as_double();
+}
+
+/// Returns the entries that are no options. A missing switch is off, as in the states of older PyTorch versions.
+io::Dict read_fields(const std::vector<Field>& fields, io::Dict saved) {
+  for (const Field& field : fields) {
+    if (const auto* number = std::get_if<double*>(&field.value)) {
+      **number = read_number(saved.at(field.name));
+    } else if (const auto* betas = std::get_if<Betas*>(&field.value)) {
+      const io::List& pair = saved.at(field.name).as_list();
+      SORUS_CHECK_AS(ValueError, pair.size() == 2, "load_state_dict: expected two betas, but got {}", pair.size());
+      **betas = {read_number(pair[0]), read_number(pair[1])};
+    } else {
+      *std::get<bool*>(field.value) = saved.contains(field.name) && saved.at(field.name).as_bool();
+    }
+    saved.erase(field.name);
+  }
+  saved.erase("params");
+  return saved;
+}
+
+Tensor step_count(const Tensor& param, double steps) {
+  return scalar_tensor(steps, {.dtype = DType::Float32, .device = param.device()});
+}
+
+Operands gather_operands(TensorList params, std::vector<State>& states, const SlotMask& needed) {
+  const LongLivedScope long_lived;
+  Operands operands;
+  for (size_t i = 0; i < params.size(); ++i) {
+    Tensor grad = params[i].grad();
+    if (!grad.defined()) continue;
+    operands.params.push_back(params[i]);
+    operands.grads.push_back(std::move(grad));
+    State& state = states[i];
+    for (size_t slot = 0; slot < kSlots; ++slot) {
+      if (!needed[slot]) continue;
+      if (!state[slot].defined()) {
+        // SGD's buffer may be older than its count, and then the first step is past.
+        state[slot] = slot == kStep ? step_count(params[i], state[1].defined() ? 1 : 0) : zeros_like(params[i]);
+      }
+      operands.slots[slot].push_back(state[slot]);
+    }
+  }
+  return operands;
+}
+
+io::Dict write_state(const SlotNames& names, const State& state) {
+  io::Dict saved;
+  for (size_t slot = 0; slot < kSlots; ++slot) {
+    if (state[slot].defined()) saved[names[slot]] = state[slot];
+  }
+  return saved;
+}
+
+State read_state(const SlotNames& names, const io::Dict& saved, const Tensor& param) {
+  const LongLivedScope long_lived;
+  State state;
+  for (const auto& [key, value] : saved) {
+    const std::string name = io::to_string(key);
+    size_t slot = 0;
+    while (slot < kSlots && !(names[slot] && name == names[slot])) ++slot;
+    SORUS_CHECK_AS(ValueError, slot < kSlots, "load_state_dict: this optimizer has no state named '{}'", name);
+    if (value.is_none()) continue;
+    if (slot == kStep) {
+      state[slot] = step_count(param, read_number(value));
+      continue;
+    }
+    const Tensor& tensor = value.as_tensor();
+    SORUS_CHECK_AS(ValueError, tensor.sizes() == param.sizes(),
+                   "load_state_dict: {} has shape {}, but its parameter has shape {}", name, tensor.sizes(),
+                   param.sizes());
+    state[slot] = copy_(empty_like(param), tensor.detach());
+  }
+  return state;
+}
+
+/// `seen` holds the parameters of the earlier groups.
+void check_params(const char* name, TensorList params, std::set<const TensorImpl*> seen) {
+  for (const Tensor& param : params) {
+    SORUS_CHECK_AS(ValueError, param.is_leaf(), "{}: a parameter of shape {} is the result of an op, not a leaf", name,
+                   param.sizes());
+    SORUS_CHECK_AS(ValueError, seen.insert(&impl(param)).second, "{}: a parameter of shape {} is listed twice", name,
+                   param.sizes());
+  }
+}
+
+}  // namespace
+
+template <class Options>
+struct BasicOptimizer<Options>::Group {
+  std::vector<Tensor> params;
+  std::vector<State> states;
+  Options options;
+  io::Dict extras = {};
+};
+
+template <class Options>
+BasicOptimizer<Options>::BasicOptimizer(TensorList params, const Options& options) {
+  SORUS_CHECK_AS(ValueError, !params.empty(), "{}: got no parameters", Rule<Options>::kName);
+  add_param_group(params, options);
+}
+
+template <class Options>
+BasicOptimizer<Options>::BasicOptimizer(BasicOptimizer&& other) noexcept = default;
+
+template <class Options>
+BasicOptimizer<Options>::~BasicOptimizer() = default;
+
+template <class Options>
+void BasicOptimizer<Options>::add_param_group(TensorList params, const Options& options) {
+  check_options(options);
+  std::set<const TensorImpl*> seen;
+  for (const Group& group : groups_) {
+    for (const Tensor& param : group.params) seen.insert(&impl(param));
+  }
+  check_params(Rule<Options>::kName, params, std::move(seen));
+  groups_.push_back({{params.begin(), params.end()}, std::vector<State>(params.size()), options});
+}
+
+template <class Options>
+size_t BasicOptimizer<Options>::num_groups() const {
+  return groups_.size();
+}
+
+template <class Options>
+void BasicOptimizer<Options>::check_group(size_t group) const {
+  SORUS_CHECK_AS(IndexError, group < groups_.size(), "{}: there is no group {} among {}", Rule<Options>::kName, group,
+                 groups_.size());
+}
+
+template <class Options>
+TensorList BasicOptimizer<Options>::params(size_t group) const {
+  check_group(group);
+  return groups_[group].params;
+}
+
+template <class Options>
+Options& BasicOptimizer<Options>::options(size_t group) {
+  check_group(group);
+  return groups_[group].options;
+}
+
+template <class Options>
+io::Dict& BasicOptimizer<Options>::extras(size_t group) {
+  check_group(group);
+  return groups_[group].extras;
+}
+
+template <class Options>
+double& BasicOptimizer<Options>::momentum(size_t group) {
+  if constexpr (requires { options().betas; }) {
+    return options(group).betas.first;
+  } else {
+    return options(group).momentum;
+  }
+}
+
+template <class Options>
+void BasicOptimizer<Options>::step() {
+  // All state is allocated before the first write, so that running out of memory leaves no step half done.
+  std::vector<Operands> operands;
+  for (Group& group : groups_) {
+    operands.push_back(gather_operands(group.params, group.states, Rule<Options>::needed(group.options)));
+  }
+  for (size_t i = 0; i < groups_.size(); ++i) Rule<Options>::update(groups_[i].options, operands[i]);
+}
+
+template <class Options>
+void BasicOptimizer<Options>::zero_grad(bool set_to_none) {
+  for (const Group& group : groups_) nn::utils::zero_grad(group.params, set_to_none);
+}
+
+template <class Options>
+io::Dict BasicOptimizer<Options>::state_dict() const {
+  io::Dict states;
+  io::List groups;
+  int64_t next_id = 0;
+  for (const Group& group : groups_) {
+    io::List ids;
+    for (const State& state : group.states) {
+      if (io::Dict saved = write_state(Rule<Options>::kSlotNames, state); !saved.empty())
+        states[next_id] = std::move(saved);
+      ids.emplace_back(next_id++);
+    }
+    Options options = group.options;
+    io::Dict saved = write_fields(Rule<Options>::fields(options));
+    for (const io::Item& item : group.extras) saved[item.key] = item.value;
+    if constexpr (std::is_same_v<Options, AdamWOptions>) saved["decoupled_weight_decay"] = true;
+    saved["params"] = std::move(ids);
+    groups.emplace_back(std::move(saved));
+  }
+  return {{"state", std::move(states)}, {"param_groups", std::move(groups)}};
+}
+
+template <class Options>
+void BasicOptimizer<Options>::load_state_dict(const io::Dict& state) {
+  const io::Dict& states = state.at("state").as_dict();
+  const io::List& groups = state.at("param_groups").as_list();
+  SORUS_CHECK_AS(ValueError, groups.size() == groups_.size(),
+                 "load_state_dict: the state has {} parameter groups, but the optimizer has {}", groups.size(),
+                 groups_.size());
+  std::vector<Group> loaded;
+  for (size_t g = 0; g < groups.size(); ++g) {
+    Group& group = loaded.emplace_back(Group{groups_[g].params});
+    const io::List& ids = groups[g].at("params").as_list();
+    SORUS_CHECK_AS(ValueError, ids.size() == group.params.size(),
+                   "load_state_dict: group {} of the state has {} parameters, but the optimizer's has {}", g,
+                   ids.size(), group.params.size());
+    group.extras = read_fields(Rule<Options>::fields(group.options), groups[g].as_dict());
+    check_options(group.options);
+    for (size_t i = 0; i < ids.size(); ++i) {
+      const io::Value* saved = states.find(ids[i].as_int());
+      group.states.push_back(saved ? read_state(Rule<Options>::kSlotNames, saved->as_dict(), group.params[i])
+                                   : State());
+    }
+  }
+  // Group by group, so that references to the options stay valid.
+  std::move(loaded.begin(), loaded.end(), groups_.begin());
+}
+
+template class BasicOptimizer<SGDOptions>;
+template class BasicOptimizer<AdamOptions>;
+template class BasicOptimizer<AdamWOptions>;
+template class BasicOptimizer<RMSpropOptions>;
+
+}  // namespace sorus::optim
