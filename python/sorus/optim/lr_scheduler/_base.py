@@ -124,10 +124,6 @@ class ChainedScheduler(_Combination):
     def __init__(self, schedulers: Sequence[LRScheduler], optimizer: Optimizer | None = None) -> None:
         super().__init__(optimizer, schedulers)
 
-    def _initial_step(self) -> None:
-        for scheduler in self._schedulers:
-            scheduler._initial_step()
-
     def step(self, epoch: Any = None) -> None:
         if epoch is not None:
             raise NotImplementedError("ChainedScheduler: cannot jump to an epoch, or start after a milestone")

@@ -53,15 +53,16 @@ class CosineAnnealingWarmRestarts(LRScheduler):
     def step(self, epoch: Any = None) -> None:
         if epoch is None and self.last_epoch >= 0:
             self.last_epoch, self.T_cur = self.last_epoch + 1, self.T_cur + 1
+            if self.T_cur >= self.T_i:
+                self.T_cur, self.T_i = self.T_cur % self.T_i, self.T_i * self.T_mult
         elif epoch is not None and epoch < 0:
             raise ValueError(f"CosineAnnealingWarmRestarts: the epoch must not be negative, but is {epoch}")
         else:
             self.last_epoch, self.T_cur, self.T_i = math.floor(epoch or 0), epoch or 0, self.T_0
-        if self.T_mult == 1:
-            self.T_cur %= self.T_i
-        while self.T_cur >= self.T_i:
-            self.T_cur -= self.T_i
-            self.T_i *= self.T_mult
+            if self.T_mult == 1:
+                self.T_cur %= self.T_i
+            while self.T_cur >= self.T_i:
+                self.T_cur, self.T_i = self.T_cur - self.T_i, self.T_i * self.T_mult
         self._set_lrs(self.get_lr())
 
 
