@@ -1,0 +1,273 @@
+// Runs a `GemmPlan`. Tasks never wait for one another: each packs what it needs into its thread's own cache.
+#include "backends/cpu/gemm.h"
+
+#include "runtime/parallel.h"
+
+namespace sorus::cpu {
+namespace {
+
+constexpr int64_t kBandRows = GemmPlan::kBandRows;
+
+template <class T>
+class Gemm final : public Kernel {
+ public:
+  explicit Gemm(const GemmProblem& problem)
+      : kernels_(gemm_kernels<T>()),
+        plan_(plan_gemm(problem, {dtype_of<T>(), kernels_.lanes, kernels_.strip_rows, kernels_.panel_columns})),
+        a_by_columns_(!by_dots() && plan_.problem.a.matrix.row_stride == 1 && plan_.problem.a.matrix.column_stride > 1),
+        c_by_columns_(plan_.problem.c.column_stride != 1),
+        a_(oriented(plan_.problem.a.matrix, a_by_columns_)),
+        b_(oriented(plan_.problem.b.matrix, by_dots())),
+        addend_(oriented(plan_.problem.addend.matrix, c_by_columns_)),
+        c_(oriented(plan_.problem.c, c_by_columns_)) {
+    lay_out_workspace();
+    needs_.flops = 2.0 * problem.batches * problem.rows * problem.columns * problem.depth;
+  }
+
+  void launch(const Launch& launch) const override {
+    const GemmProblem& p = plan_.problem;
+    const Operands operands = {.a = launch.input(plan_.swapped ? 1 : 0),
+                               .b = launch.input(plan_.swapped ? 0 : 1),
+                               .addend = p.has_addend ? launch.input(2) : nullptr,
+                               .c = launch.output(0),
+                               .alpha = static_cast<T>(p.scaled ? launch.scalars[0].to_double() : 1),
+                               .beta = static_cast<T>(p.scaled ? launch.scalars[1].to_double() : 1),
+                               .workspace = static_cast<T*>(launch.workspace)};
+    if (keeps_packed_) {
+      for (int worker = 0; worker < plan_.threads; ++worker) packed_tag(share(operands, worker)) = {};
+    }
+    const int64_t tasks = plan_.tasks();
+    if (plan_.threads == 1) {
+      for (int64_t task = 0; task < tasks; ++task) run_task(operands, task, share(operands, 0));
+    } else {
+      parallel_tasks(tasks, plan_.threads,
+                     [&](int64_t task, int worker) { run_task(operands, task, share(operands, worker)); });
+    }
+    if (plan_.parts > 1) add_parts(operands);
+  }
+
+ private:
+  struct Operands {
+    const char* a;
+    const char* b;
+    const char* addend;
+    char* c;
+    T alpha;
+    T beta;
+    T* workspace;
+  };
+
+  /// Part of one matrix of the result.
+  struct Region {
+    int64_t batch;
+    int64_t row;
+    int64_t rows;
+    int64_t column;
+    int64_t columns;
+  };
+
+  /// Which block of `b` a thread's buffer holds.
+  struct PackedTag {
+    const char* source = nullptr;
+    int64_t depth = 0;
+    int64_t columns = 0;
+
+    bool operator==(const PackedTag&) const = default;
+  };
+
+  static MatrixLayout oriented(const MatrixLayout& matrix, bool transposed) {
+    return transposed ? matrix.transposed() : matrix;
+  }
+
+  bool by_dots() const { return plan_.method == GemmMethod::Dots; }
+  int64_t results() const { return plan_.problem.rows * plan_.problem.columns; }
+  T* share(const Operands& operands, int worker) const { return operands.workspace + worker * share_size_; }
+  static PackedTag& packed_tag(T* share) { return *reinterpret_cast<PackedTag*>(share); }
+
+  void lay_out_workspace() {
+    const GemmProblem& p = plan_.problem;
+    const bool one_pass = plan_.block_depth == plan_.part_depth;
+    const bool packs_b = plan_.method == GemmMethod::Packed || !b_.is_block();
+    const int64_t band = std::min(kBandRows, p.rows);
+    const int64_t width = round_up(plan_.most_columns(), by_dots() ? 1 : kernels_.panel_columns);
+    keeps_packed_ = plan_.method == GemmMethod::Packed && one_pass && plan_.tasks() > plan_.threads;
+    // An odd number of cache lines, so that the rows of a buffer spread over all sets.
+    depth_stride_ = round_up(plan_.block_depth, 32) + 16;
+    stage_stride_ = round_up(width, 32) + 16;
+
+    BufferLayout buffers;
+    if (keeps_packed_) buffers.add(sizeof(PackedTag) / sizeof(T));
+    if (packs_b) packed_b_ = buffers.add(width * depth_stride_);
+    if (plan_.pack_a) packed_a_ = buffers.add(band * depth_stride_);
+    if (plan_.staged && plan_.parts == 1) stage_ = buffers.add((one_pass ? band : plan_.most_rows()) * stage_stride_);
+    if (plan_.staged && c_by_columns_) transposed_ = buffers.add(band * width);
+    if (p.has_addend && !addend_.is_block()) packed_addend_ = buffers.add(band * width);
+    share_size_ = buffers.size();
+    const int64_t partial_sums = plan_.parts > 1 ? p.batches * plan_.parts * round_up(results(), 16) : 0;
+    needs_.workspace_bytes = (share_size_ * plan_.threads + partial_sums) * int64_t{sizeof(T)};
+  }
+
+  Block<T> partial_sums(const Operands& operands, int64_t batch, int64_t part) const {
+    return {share(operands, plan_.threads) + (batch * plan_.parts + part) * round_up(results(), 16),
+            plan_.problem.columns};
+  }
+
+  char* result_at(const Operands& operands, const Region& region) const {
+    const MatrixLayout& c = plan_.problem.c;
+    return operands.c + region.batch * results() * element_size(c.dtype) + c.offset(region.row, region.column);
+  }
+
+  const char* addend_at(const Operands& operands, const Region& region) const {
+    const MatrixStack& addend = plan_.problem.addend;
+    if (!operands.addend) return nullptr;
+    return operands.addend + addend.offset(region.batch) + addend.matrix.offset(region.row, region.column);
+  }
+
+  void run_task(const Operands& operands, int64_t task, T* share) const {
+    const auto take = [&](int64_t count) { return count == 1 ? 0 : std::exchange(task, task / count) % count; };
+    const int64_t row_block = take(plan_.row_blocks);
+    const int64_t column_block = take(plan_.column_blocks);
+    const int64_t part = take(plan_.parts);
+    const int64_t row = plan_.first_row(row_block);
+    const int64_t column = plan_.first_column(column_block);
+    compute(operands,
+            {task, row, plan_.first_row(row_block + 1) - row, column, plan_.first_column(column_block + 1) - column},
+            part, share);
+  }
+
+  void compute(const Operands& operands, const Region& region, int64_t part, T* share) const {
+    const GemmProblem& p = plan_.problem;
+    const char* a = operands.a + p.a.offset(region.batch);
+    const char* b = operands.b + p.b.offset(region.batch);
+    const bool finishes = plan_.staged && plan_.parts == 1;
+    Block<T> sums = {share + stage_, stage_stride_};
+    Block<const T> addend;
+    if (plan_.parts > 1) {
+      sums = partial_sums(operands, region.batch, part).at(region.row, region.column);
+    } else if (!plan_.staged) {
+      sums = {reinterpret_cast<T*>(result_at(operands, region)), p.c.row_stride};
+      addend = {reinterpret_cast<const T*>(addend_at(operands, region)), p.addend.matrix.row_stride};
+    }
+    // Sums that are complete after one pass leave band by band, so one band's buffer serves them all.
+    const bool reuses_band = finishes && plan_.block_depth == plan_.part_depth;
+    const int64_t band_rows = finishes || plan_.pack_a ? kBandRows : region.rows;
+
+    const int64_t end = std::min(p.depth, (part + 1) * plan_.part_depth);
+    int64_t start = part * plan_.part_depth;
+    do {  // An empty sum takes one pass too, to write its results.
+      BlockProduct<T> product = {.columns = region.columns, .depth = std::min(plan_.block_depth, end - start)};
+      fetch_b(b + p.b.matrix.offset(start, region.column), product, share);
+      for (int64_t band = 0; band < region.rows; band += band_rows) {
+        product.rows = std::min(band_rows, region.rows - band);
+        fetch_a(a + p.a.matrix.offset(region.row + band, start), product, share);
+        product.c = sums.at(reuses_band ? 0 : band, 0);
+        product.addend = addend.at(band, 0);
+        (by_dots() ? kernels_.dots : kernels_.multiply)(product);
+        if (finishes && start + product.depth == end) {
+          finish(operands, {region.batch, region.row + band, product.rows, region.column, region.columns}, product.c,
+                 share);
+        }
+      }
+      addend = sums;
+      start += plan_.block_depth;
+    } while (start < end);
+  }
+
+  void fetch_a(const char* source, BlockProduct<T>& product, T* share) const {
+    const MatrixLayout& a = plan_.problem.a.matrix;
+    T* packed = share + packed_a_;
+    if (!plan_.pack_a) {
+      product.a = {reinterpret_cast<const T*>(source), a.row_stride, a.column_stride};
+    } else if (a_by_columns_) {
+      a_.read(source, product.depth, product.rows, {packed, product.rows});
+      product.a = {packed, 1, product.rows};
+    } else {
+      a_.read(source, product.rows, product.depth, {packed, depth_stride_});
+      product.a = {packed, depth_stride_, 1};
+    }
+  }
+
+  void fetch_b(const char* source, BlockProduct<T>& product, T* share) const {
+    T* packed = share + packed_b_;
+    if (plan_.method != GemmMethod::Packed) {
+      product.b = b_.view(source, product.columns, product.depth, {packed, depth_stride_});
+      return;
+    }
+    const PackedTag tag = {source, product.depth, product.columns};
+    if (!keeps_packed_ || std::exchange(packed_tag(share), tag) != tag) {
+      b_.read_panels(source, product.depth, product.columns, packed);
+    }
+    product.b = {packed, std::min(kernels_.panel_columns, round_up(product.columns, kernels_.lanes))};
+    product.panel_stride = product.depth * kernels_.panel_columns;
+  }
+
+  /// Turns a band of complete sums, which it may overwrite, into results.
+  void finish(const Operands& operands, const Region& band, Block<T> sums, T* share) const {
+    const int64_t rows = c_by_columns_ ? band.columns : band.rows;
+    const int64_t columns = c_by_columns_ ? band.rows : band.columns;
+    char* result = result_at(operands, band);
+    Block<T> target = c_by_columns_ ? Block<T>{share + transposed_, columns} : sums;
+    if (c_.is_block()) target = {reinterpret_cast<T*>(result), c_.layout().row_stride};
+    if (c_by_columns_) {
+      kernels_.transpose(band.rows, band.columns, sums, target);
+      sums = target;
+    }
+    if (operands.addend || plan_.problem.scaled || sums.data != target.data) {
+      Block<const T> addend;
+      if (operands.addend) {
+        const bool is_one_row = addend_.layout().row_stride == 0;
+        addend = addend_.view(addend_at(operands, band), is_one_row ? 1 : rows, columns,
+                              {share + packed_addend_, is_one_row ? 0 : columns});
+      }
+      kernels_.combine(rows, columns, operands.alpha, sums, operands.beta, addend, target);
+    }
+    if (!c_.is_block()) c_.write(target, rows, columns, result);
+  }
+
+  void add_parts(const Operands& operands) const {
+    const GemmProblem& p = plan_.problem;
+    const int64_t width = plan_.most_columns();
+    for (int64_t batch = 0; batch < p.batches; ++batch) {
+      const Block<T> total = partial_sums(operands, batch, 0);
+      for (int64_t part = 1; part < plan_.parts; ++part) {
+        kernels_.combine(1, results(), 1, total, 1, partial_sums(operands, batch, part), total);
+      }
+      for (int64_t row = 0; row < p.rows; row += kBandRows) {
+        for (int64_t column = 0; column < p.columns; column += width) {
+          finish(operands, {batch, row, std::min(kBandRows, p.rows - row), column, std::min(width, p.columns - column)},
+                 total.at(row, column), share(operands, 0));
+        }
+      }
+    }
+  }
+
+  const GemmKernels<T>& kernels_;
+  GemmPlan plan_;
+  /// Whether the operand is column-major, and so is accessed through its transpose.
+  bool a_by_columns_;
+  bool c_by_columns_;
+  MatrixAccess<T> a_;
+  MatrixAccess<T> b_;
+  MatrixAccess<T> addend_;
+  MatrixAccess<T> c_;
+
+  bool keeps_packed_ = false;
+  int64_t depth_stride_ = 0;
+  int64_t stage_stride_ = 0;
+  // A thread's share of the workspace, and the offsets of the buffers in it.
+  int64_t share_size_ = 0;
+  int64_t packed_a_ = 0;
+  int64_t packed_b_ = 0;
+  int64_t packed_addend_ = 0;
+  int64_t stage_ = 0;
+  int64_t transposed_ = 0;
+};
+
+}  // namespace
+
+KernelPtr prepare_gemm(const GemmProblem& problem) {
+  if (problem.c.dtype == DType::Float64) return std::make_unique<Gemm<double>>(problem);
+  return std::make_unique<Gemm<float>>(problem);
+}
+
+}  // namespace sorus::cpu

@@ -1,0 +1,71 @@
+// The inner loops of matrix products, for the instruction set in use. They run on one thread and work on blocks that
+// the caller has sized for the caches. `T` is float or double, and strides are in elements.
+#pragma once
+
+#include <cstdint>
+
+namespace sorus::cpu {
+
+/// A block whose rows are contiguous. An input's stride may be zero.
+template <class T>
+struct Block {
+  T* data = nullptr;
+  int64_t stride = 0;
+
+  /// The block that starts at this element. A null block stays null.
+  Block at(int64_t row, int64_t column) const { return {data ? data + row * stride + column : nullptr, stride}; }
+  operator Block<const T>() const { return {data, stride}; }
+};
+
+/// A block with any strides.
+template <class T>
+struct StridedBlock {
+  const T* data;
+  int64_t row_stride;
+  int64_t column_stride;
+
+  StridedBlock transposed() const { return {data, column_stride, row_stride}; }
+};
+
+/// `c = a @ b + addend`, with `a` of rows x depth and `b` of depth x columns. `addend` may be null, or `c` itself.
+template <class T>
+struct BlockProduct {
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+  StridedBlock<T> a;
+  Block<const T> b;
+  Block<T> c;
+  Block<const T> addend = {};
+  /// For a packed `b`, the distance from one panel of `panel_columns` to the next. Zero if they lie side by side.
+  int64_t panel_stride = 0;
+};
+
+template <class T>
+struct GemmKernels {
+  int64_t lanes;
+  /// The tile that `multiply` holds in registers.
+  int64_t strip_rows;
+  int64_t panel_columns;
+
+  /// Broadcasts elements of `a` against vectors of `b`, so `a` needs no packing. Each element of `c` is summed in the
+  /// order of the depth, wherever it lies in the block.
+  void (*multiply)(const BlockProduct<T>& product);
+  /// The same product as dot products, for few rows: `b` is given transposed, and `a`'s column stride is 1. It reads
+  /// `b` once, from front to back.
+  void (*dots)(const BlockProduct<T>& product);
+
+  /// `rows` and `columns` are the source's.
+  void (*transpose)(int64_t rows, int64_t columns, Block<const T> source, Block<T> target);
+  /// `target = alpha * x + beta * y`. `y` may be null, and `target` may be either input.
+  void (*combine)(int64_t rows, int64_t columns, T alpha, Block<const T> x, T beta, Block<const T> y, Block<T> target);
+};
+
+template <class T>
+const GemmKernels<T>& gemm_kernels();
+template <>
+const GemmKernels<float>& gemm_kernels<float>();
+template <>
+const GemmKernels<double>& gemm_kernels<double>();
+
+}  // namespace sorus::cpu

@@ -1,0 +1,86 @@
+#include "backends/cpu/gemm_pack.h"
+
+#include <algorithm>
+
+namespace sorus::cpu {
+
+MatrixStack MatrixStack::of(const Layout& layout, IntList batch) {
+  const Layout leading = {.sizes = IntList(layout.sizes).drop_last(2), .strides = IntList(layout.strides).drop_last(2)};
+  return {.matrix = {layout.dtype, layout.strides[layout.dim() - 2], layout.strides.back()},
+          .sizes = batch,
+          .strides = broadcast_strides(leading, batch)};
+}
+
+template <class T>
+MatrixAccess<T>::MatrixAccess(const MatrixLayout& layout)
+    : kernels_(gemm_kernels<T>()),
+      layout_(layout),
+      widen_(converter(layout.dtype, dtype_of<T>())),
+      narrow_(converter(dtype_of<T>(), layout.dtype)) {}
+
+template <class T>
+void MatrixAccess<T>::read(const char* source, int64_t rows, int64_t columns, Block<T> target) const {
+  if (is_block()) {
+    kernels_.combine(rows, columns, 1, {reinterpret_cast<const T*>(source), layout_.row_stride}, 0, {}, target);
+  } else if (layout_.row_stride == 1 && layout_.column_stride > 1 && rows > 1) {
+    read_column_major(source, rows, columns, target);
+  } else {
+    for (int64_t row = 0; row < rows; ++row) {
+      widen_(source + layout_.offset(row, 0), layout_.column_stride, target.at(row, 0).data, 1, columns);
+    }
+  }
+}
+
+template <class T>
+void MatrixAccess<T>::read_column_major(const char* source, int64_t rows, int64_t columns, Block<T> target) const {
+  if (layout_.dtype == dtype_of<T>()) {
+    return kernels_.transpose(columns, rows, {reinterpret_cast<const T*>(source), layout_.column_stride}, target);
+  }
+  constexpr int64_t kRows = 128;
+  constexpr int64_t kColumns = 16;
+  alignas(64) T widened[kColumns][kRows];
+  for (int64_t column = 0; column < columns; column += kColumns) {
+    const int64_t width = std::min(kColumns, columns - column);
+    for (int64_t row = 0; row < rows; row += kRows) {
+      const int64_t height = std::min(kRows, rows - row);
+      for (int64_t j = 0; j < width; ++j) widen_(source + layout_.offset(row, column + j), 1, widened[j], 1, height);
+      kernels_.transpose(width, height, {&widened[0][0], kRows}, target.at(row, column));
+    }
+  }
+}
+
+template <class T>
+Block<const T> MatrixAccess<T>::view(const char* source, int64_t rows, int64_t columns, Block<T> buffer) const {
+  if (is_block()) return {reinterpret_cast<const T*>(source), layout_.row_stride};
+  read(source, rows, columns, buffer);
+  return buffer;
+}
+
+template <class T>
+void MatrixAccess<T>::read_panels(const char* source, int64_t rows, int64_t columns, T* target) const {
+  const int64_t panel = kernels_.panel_columns;
+  const int64_t stride = std::min(panel, round_up(columns, kernels_.lanes));
+  // A few rows at a time across all panels, so that a row-major source is read as a few long streams.
+  const int64_t band = layout_.column_stride == 1 ? 8 : rows;
+  for (int64_t row = 0; row < rows; row += band) {
+    for (int64_t column = 0; column < columns; column += panel) {
+      read(source + layout_.offset(row, column), std::min(band, rows - row), std::min(panel, columns - column),
+           {target + column * rows + row * stride, stride});
+    }
+  }
+}
+
+template <class T>
+void MatrixAccess<T>::write(Block<const T> source, int64_t rows, int64_t columns, char* target) const {
+  if (is_block()) {
+    return kernels_.combine(rows, columns, 1, source, 0, {}, {reinterpret_cast<T*>(target), layout_.row_stride});
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    narrow_(source.at(row, 0).data, 1, target + layout_.offset(row, 0), layout_.column_stride, columns);
+  }
+}
+
+template class MatrixAccess<float>;
+template class MatrixAccess<double>;
+
+}  // namespace sorus::cpu

@@ -1,0 +1,267 @@
+#include "backends/cpu/gemm_plan.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "sorus/runtime.h"
+
+namespace sorus::cpu {
+namespace {
+
+// Costs are in cycles, where a core does one vector multiply-add a cycle. They need only rank the choices.
+constexpr double kCopyCycles = 2;       // to copy a vector
+constexpr double kTransposeCycles = 6;  // to transpose a vector's worth of elements
+constexpr double kGatherCycles = 1.5;   // to move a single element
+constexpr double kDotCycles = 5;        // to reduce and store one dot product
+constexpr double kTaskCycles = 400;
+
+/// The deepest block: rounding errors grow with it, and the passes over `c` with its inverse.
+constexpr int64_t kBlockDepth = 768;
+/// Dot products keep a sum in each lane, so they can go further.
+constexpr int64_t kDotDepth = 4096;
+/// Rows of `b` that are read side by side when it comes from memory unpacked. Prefetchers follow about this many.
+constexpr int64_t kStreamDepth = 16;
+/// The least depth of a part, if a sum is split.
+constexpr int64_t kPartDepth = 1024;
+
+/// An unpacked `b` of up to this size counts as cached.
+constexpr int64_t kCachedBytes = 512 << 10;
+/// The most rows for which `b` stays unpacked, when it is cached and when it is not.
+constexpr int64_t kCachedRows = 64;
+constexpr int64_t kStreamedRows = 24;
+/// The most lines of a column-major `a` that stay cached whatever their distance.
+constexpr int64_t kScatteredLines = 64;
+
+constexpr int64_t kCyclesPerThread = 5000;
+/// More tasks than threads let a thread that is held up be helped, if they are long enough to bear their cost.
+constexpr int64_t kCyclesPerTask = 100000;
+constexpr int64_t kTasksPerThread = 8;
+
+/// The share of L2 for a block of `b`. The rest is for `a` and `c` as they pass through.
+int64_t block_bytes() {
+  static const int64_t bytes = [] {
+    int64_t cache = 0;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#endif
+    return cache > 0 ? std::clamp<int64_t>(cache / 2, 128 << 10, 1 << 20) : 256 << 10;
+  }();
+  return bytes;
+}
+
+/// The length of a piece when `total` is cut into equal ones of at most about `most`.
+int64_t even_piece(int64_t total, int64_t most) {
+  return std::min(total, round_up(ceil_div(total, ceil_div(total, most)), 16));
+}
+
+int64_t block_start(int64_t block, int64_t blocks, int64_t total, int64_t unit) {
+  return block == 0 ? 0 : std::min(total, ceil_div(total, unit) * block / blocks * unit);
+}
+
+int64_t largest_block(int64_t blocks, int64_t total, int64_t unit) {
+  return std::min(total, ceil_div(ceil_div(total, unit), blocks) * unit);
+}
+
+class Planner {
+ public:
+  Planner(const GemmProblem& problem, const GemmTile& tile, bool swapped, bool by_dots)
+      : tile_(tile), plan_{.problem = swapped ? problem.transposed() : problem, .swapped = swapped} {
+    choose_method(by_dots);
+    cut_depth();
+    const GemmProblem& p = plan_.problem;
+    plan_.staged = !is_block(p.c) || p.scaled || (p.has_addend && !is_block(p.addend.matrix));
+  }
+
+  double cycles() const {
+    const GemmProblem& p = plan_.problem;
+    return compute_cycles(p.rows, p.columns) + pack_b_cycles(p.columns);
+  }
+
+  GemmPlan finish() {
+    cut_output();
+    return std::move(plan_);
+  }
+
+ private:
+  bool is_block(const MatrixLayout& matrix) const { return matrix.dtype == tile_.dtype && matrix.column_stride == 1; }
+
+  double read_cycles(const MatrixLayout& matrix, int64_t rows, int64_t columns) const {
+    const auto vectors = static_cast<double>(ceil_div(columns, tile_.lanes));
+    if (matrix.column_stride == 1) return kCopyCycles * rows * vectors;
+    if (matrix.row_stride == 1) return kTransposeCycles * round_up(rows, tile_.lanes) * vectors;
+    return kGatherCycles * rows * columns;
+  }
+
+  /// `a` keeps its orientation when it is packed for `multiply`, which takes any strides.
+  double pack_a_cycles(int64_t rows) const {
+    const MatrixLayout& a = plan_.problem.a.matrix;
+    if (!plan_.pack_a) return 0;
+    if (plan_.method != GemmMethod::Dots && a.row_stride == 1) {
+      return read_cycles(a.transposed(), plan_.problem.depth, rows);
+    }
+    return read_cycles(a, rows, plan_.problem.depth);
+  }
+
+  double pack_b_cycles(int64_t columns) const {
+    const MatrixLayout& b = plan_.problem.b.matrix;
+    if (plan_.method == GemmMethod::Packed) return read_cycles(b, plan_.problem.depth, columns);
+    if (plan_.method == GemmMethod::InPlace || is_block(b.transposed())) return 0;
+    return read_cycles(b.transposed(), columns, plan_.problem.depth);
+  }
+
+  double compute_cycles(int64_t rows, int64_t columns) const {
+    const GemmProblem& p = plan_.problem;
+    double cycles = pack_a_cycles(rows);
+    if (plan_.staged) cycles += read_cycles(p.c, rows, columns);
+    if (plan_.method == GemmMethod::Dots) {
+      // Two operands are loaded for the sums of a tile, where `multiply` loads one.
+      return cycles + (1.1 * rows + 1) * columns * (ceil_div(p.depth, tile_.lanes) + kDotCycles);
+    }
+    // Four sums are needed to cover the latency of a multiply-add, and a step has one cycle of overhead.
+    const int64_t vectors = ceil_div(columns, tile_.lanes);
+    const double step = std::max(4.0, (rows + 1.0) * vectors);
+    return cycles + step * (vectors == 1 ? 1.15 : 1) * p.depth;
+  }
+
+  void choose_method(bool by_dots) {
+    const GemmProblem& p = plan_.problem;
+    const MatrixLayout& a = p.a.matrix;
+    if (by_dots) {
+      plan_.method = GemmMethod::Dots;
+      plan_.pack_a = !is_block(a);
+      return;
+    }
+    const bool is_small = p.depth * p.b.matrix.row_stride * element_size(tile_.dtype) <= kCachedBytes;
+    const bool in_place = is_block(p.b.matrix) && p.rows <= (is_small ? kCachedRows : kStreamedRows);
+    plan_.method = in_place ? GemmMethod::InPlace : GemmMethod::Packed;
+    streams_ = in_place && !is_small && p.columns > tile_.columns;
+    // Steps along a column-major `a` each touch another line, and those crowd into few sets of the cache.
+    const bool scattered = a.column_stride * element_size(tile_.dtype) > 256 && p.depth > kScatteredLines && !streams_;
+    plan_.pack_a = a.dtype != tile_.dtype || scattered;
+  }
+
+  void cut_depth() {
+    const GemmProblem& p = plan_.problem;
+    constexpr int64_t kFewResults = 128 * 128;
+    constexpr int64_t kMostParts = 64;
+    const int64_t results = p.rows * p.columns;
+    const int64_t least_depth = std::max(kPartDepth, (int64_t{1} << 16) / results);
+    const int64_t parts = results * p.batches <= kFewResults ? std::min(p.depth / least_depth, kMostParts) : 1;
+    // An even number suits the usual thread counts.
+    const int64_t depth = std::max<int64_t>(p.depth, 1);
+    plan_.part_depth = parts < 2 ? depth : round_up(ceil_div(depth, parts / 2 * 2), 16);
+    plan_.parts = ceil_div(depth, plan_.part_depth);
+    const int64_t most = plan_.method == GemmMethod::Dots ? kDotDepth : streams_ ? kStreamDepth : kBlockDepth;
+    plan_.block_depth = even_piece(plan_.part_depth, most);
+  }
+
+  /// The widest block whose packed `b`, or else whose results, stay in the cache.
+  int64_t column_limit() const {
+    const GemmProblem& p = plan_.problem;
+    const int64_t room = block_bytes() / element_size(tile_.dtype);
+    const int64_t by_results = room / 4 / std::min(p.rows, GemmPlan::kBandRows);
+    if (plan_.method == GemmMethod::Packed) return std::min(room / plan_.block_depth, by_results);
+    const bool packs = plan_.method == GemmMethod::Dots && !is_block(p.b.matrix.transposed());
+    return packs ? room / 16 / plan_.block_depth : by_results;
+  }
+
+  void cut_output() {
+    const GemmProblem& p = plan_.problem;
+    const bool by_dots = plan_.method == GemmMethod::Dots;
+    const bool one_pass = plan_.block_depth == plan_.part_depth;
+    const int64_t matrices = p.batches * plan_.parts;
+    const double total = cycles() * p.batches;
+    plan_.threads = threads_for_cycles(total);
+    // Neighbouring tasks must not share lines of `c`.
+    plan_.row_unit = by_dots ? p.rows : p.c.column_stride != 1 || plan_.pack_a ? 16 : tile_.rows;
+    if (!by_dots && p.rows <= 64 && plan_.row_unit == tile_.rows) plan_.row_unit = 2;
+    if (p.rows > 256 && plan_.row_unit == 16) plan_.row_unit = GemmPlan::kBandRows;
+    if (streams_) plan_.row_unit = p.rows;
+    plan_.column_unit = by_dots ? 12 : tile_.columns;
+
+    const auto rounds = static_cast<int64_t>(
+        std::clamp<double>(total / plan_.threads / kCyclesPerTask, 1, streams_ ? 1 : kTasksPerThread));
+    const int64_t wanted = plan_.threads == 1 ? 1 : ceil_div(plan_.threads * rounds, matrices);
+    const int64_t row_units = ceil_div(p.rows, plan_.row_unit);
+    const int64_t column_units = ceil_div(p.columns, plan_.column_unit);
+    const int64_t least_rows = plan_.staged && !one_pass ? ceil_div(p.rows, 512) : 1;
+    const int64_t least = ceil_div(column_units, std::max<int64_t>(1, column_limit() / plan_.column_unit));
+
+    double best = 0;
+    for (int64_t columns = least; columns <= std::min(column_units, std::max(least + 1, wanted)); ++columns) {
+      const int64_t fewest = std::min(row_units, std::max(least_rows, ceil_div(wanted, columns)));
+      for (int64_t rows = fewest; rows <= std::min(row_units, fewest + 1); ++rows) {
+        const int64_t turns = ceil_div(matrices * rows * columns, plan_.threads);
+        const int64_t width = largest_block(columns, p.columns, plan_.column_unit);
+        // A thread keeps its packed block for its next task, if that is all of `b` that the task needs.
+        const int64_t packs = one_pass ? ceil_div(turns, rows) : turns;
+        const double task = compute_cycles(largest_block(rows, p.rows, plan_.row_unit), width) / plan_.parts;
+        const double time = turns * (task + kTaskCycles) + packs * pack_b_cycles(width) / plan_.parts;
+        if (best == 0 || time < best) {
+          best = time;
+          plan_.row_blocks = rows;
+          plan_.column_blocks = columns;
+        }
+      }
+    }
+    plan_.threads = static_cast<int>(std::min<int64_t>(plan_.threads, plan_.tasks()));
+  }
+
+  GemmTile tile_;
+  GemmPlan plan_;
+  /// Whether an unpacked `b` is too large for the cache.
+  bool streams_ = false;
+};
+
+/// The stride of a dimension of size 1 means nothing, so it is set to what suits the kernels best.
+void simplify(MatrixLayout& matrix, int64_t rows, int64_t columns) {
+  if (rows == 1) matrix.row_stride = 1;
+  if (columns == 1) matrix.column_stride = 1;
+}
+
+}  // namespace
+
+GemmProblem GemmProblem::transposed() const {
+  GemmProblem result = *this;
+  std::swap(result.rows, result.columns);
+  std::swap(result.a, result.b);
+  for (MatrixLayout* matrix : {&result.a.matrix, &result.b.matrix, &result.addend.matrix, &result.c}) {
+    *matrix = matrix->transposed();
+  }
+  return result;
+}
+
+int64_t GemmPlan::first_row(int64_t block) const { return block_start(block, row_blocks, problem.rows, row_unit); }
+
+int64_t GemmPlan::first_column(int64_t block) const {
+  return block_start(block, column_blocks, problem.columns, column_unit);
+}
+
+int64_t GemmPlan::most_rows() const { return largest_block(row_blocks, problem.rows, row_unit); }
+
+int64_t GemmPlan::most_columns() const { return largest_block(column_blocks, problem.columns, column_unit); }
+
+int threads_for_cycles(double cycles) {
+  return static_cast<int>(std::clamp<double>(cycles / kCyclesPerThread, 1, get_num_threads()));
+}
+
+GemmPlan plan_gemm(const GemmProblem& given, const GemmTile& tile) {
+  GemmProblem problem = given;
+  simplify(problem.a.matrix, problem.rows, problem.depth);
+  simplify(problem.b.matrix, problem.depth, problem.columns);
+  simplify(problem.addend.matrix, problem.rows, problem.columns);
+  simplify(problem.c, problem.rows, problem.columns);
+
+  Planner best(problem, tile, false, false);
+  const auto consider = [&](bool swapped, bool by_dots) {
+    Planner other(problem, tile, swapped, by_dots);
+    if (other.cycles() < best.cycles()) best = std::move(other);
+  };
+  consider(true, false);
+  if (problem.rows <= GemmPlan::kBandRows) consider(false, true);
+  if (problem.columns <= GemmPlan::kBandRows) consider(true, true);
+  return best.finish();
+}
+
+}  // namespace sorus::cpu

@@ -1,0 +1,80 @@
+// How a product is cut up. What decides the order of a sum (method, parts, depth of a block) follows from the layouts
+// alone; only the division of the output among tasks looks at the thread count and the caches.
+#pragma once
+
+#include <cstdint>
+
+#include "backends/cpu/gemm_pack.h"
+
+namespace sorus::cpu {
+
+/// `c = alpha * a @ b + beta * addend` for each of `batches` matrices; `c` is dense.
+struct GemmProblem {
+  int64_t batches;
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+  MatrixStack a;
+  MatrixStack b;
+  MatrixStack addend;
+  MatrixLayout c;
+  bool has_addend;
+  /// False if alpha and beta are 1.
+  bool scaled;
+
+  /// The same numbers as the transposed product of the transposed operands.
+  GemmProblem transposed() const;
+};
+
+enum class GemmMethod : uint8_t {
+  Packed,   ///< `multiply`, on blocks of `b` that are packed into L2.
+  InPlace,  ///< `multiply`, on a `b` that is small or is used by too few rows to repay packing.
+  Dots,     ///< `dots`: few rows against a column-major `b`.
+};
+
+struct GemmPlan {
+  /// Rows are handled in bands of this many: a multiple of every strip's rows and of every vector's lanes.
+  static constexpr int64_t kBandRows = 48;
+
+  /// In the orientation in which it is computed.
+  GemmProblem problem;
+  /// Whether that is the transpose of the product asked for, so that `a` and `b` have changed places.
+  bool swapped;
+  GemmMethod method;
+  bool pack_a;
+  /// Whether sums gather in a buffer, because `c` or the addend needs more than `BlockProduct` can do.
+  bool staged;
+
+  /// A long sum with few results is split into parts, which are added at the end.
+  int64_t parts;
+  int64_t part_depth;
+  int64_t block_depth;
+
+  /// A task computes one block of one part of one matrix. Blocks are whole numbers of these units.
+  int64_t row_unit;
+  int64_t column_unit;
+  int64_t row_blocks;
+  int64_t column_blocks;
+  int threads;
+
+  int64_t tasks() const { return problem.batches * parts * row_blocks * column_blocks; }
+  int64_t first_row(int64_t block) const;
+  int64_t first_column(int64_t block) const;
+  int64_t most_rows() const;
+  int64_t most_columns() const;
+};
+
+/// What planning needs to know of `GemmKernels`.
+struct GemmTile {
+  DType dtype;
+  int64_t lanes;
+  int64_t rows;
+  int64_t columns;
+};
+
+GemmPlan plan_gemm(const GemmProblem& problem, const GemmTile& tile);
+
+/// How many threads repay their start for work of this many cycles.
+int threads_for_cycles(double cycles);
+
+}  // namespace sorus::cpu
