@@ -40,12 +40,6 @@ Shape ReducedDims::list() const {
   return dims;
 }
 
-ReducedDims ReducedDims::kept() const {
-  ReducedDims result = *this;
-  result.keepdim_ = true;
-  return result;
-}
-
 Tensor ReducedDims::fold(prim::Fold fold, const Tensor& input, DType dtype, const FoldOptions& options) const {
   const Scalar divisor = options.divisor.value_or(1);
   return run_one({.primitive = prim::reduce,
@@ -108,6 +102,13 @@ std::pair<Tensor, Tensor> run_selection(const char* name, const Call& call, int6
     });
   }
   return {std::move(outputs[0]), std::move(outputs[1])};
+}
+
+Tensor raised_for_stability(const Tensor& divisor, double eps) {
+  Tensor out = clamp_min(divisor.detach(), eps);
+  if (needs_grad({divisor}))
+    record("CloneBackward", {divisor}, {out}, {}, [](Backward& back) { back.set(0, back.grad()); });
+  return out;
 }
 
 void check_range(prim::Checked checked, const Tensor& values, Scalar low, Scalar high) {

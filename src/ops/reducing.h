@@ -19,7 +19,6 @@ class ReducedDims {
   /// The number of elements behind each result.
   int64_t count() const { return count_; }
   Shape list() const;
-  ReducedDims kept() const;
 
   struct FoldOptions {
     std::optional<double> divisor = {};
@@ -63,6 +62,9 @@ std::pair<Tensor, Tensor> run_selection(const char* name, const Call& call, int6
 
 /// Throws, when the work runs, unless all of `values` are from `low` to `high`.
 void check_range(prim::Checked checked, const Tensor& values, Scalar low, Scalar high);
+
+/// `clamp_min`, but with the gradient of the identity: how PyTorch keeps a divisor from zero.
+Tensor raised_for_stability(const Tensor& divisor, double eps);
 
 /// The products of all elements before each one along `dim`.
 Tensor exclusive_cumprod(const Tensor& input, int64_t dim);

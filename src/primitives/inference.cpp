@@ -1,6 +1,7 @@
 #include "primitives/inference.h"
 
 #include "core/check.h"
+#include "core/element.h"
 
 namespace sorus::prim {
 
@@ -21,6 +22,10 @@ void check_packed(const char* op, const Layout& operand, DType dtype, int64_t nu
   SORUS_CHECK(!operand.present || (operand.dtype == dtype && operand.numel() == numel && operand.is_contiguous()),
               "{}: expected {} contiguous {} elements, but got {} with shape {} and strides {}", op, numel, dtype,
               operand.dtype, operand.sizes, operand.strides);
+}
+
+void check_float_rows(const char* op, const Layout& operand) {
+  check_packed(op, operand, is_narrow_float(operand.dtype) ? operand.dtype : DType::Float32, operand.numel());
 }
 
 }  // namespace sorus::prim

@@ -11,4 +11,7 @@ void infer_outputs(const char* op, Signature& signature, ListView<Layout> layout
 /// Throws unless `operand` is absent, or contiguous with this dtype and number of elements.
 void check_packed(const char* op, const Layout& operand, DType dtype, int64_t numel);
 
+/// Throws unless `operand` is contiguous, and float32 or a narrower float.
+void check_float_rows(const char* op, const Layout& operand);
+
 }  // namespace sorus::prim

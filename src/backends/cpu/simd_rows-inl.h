@@ -25,6 +25,10 @@ struct Piece {
   HWY_INLINE void store(Vec x, float* row) const {
     return kWhole ? simd::store(x, row + start) : simd::store(x, row + start, count);
   }
+  /// `x` with zeros past the end of the row.
+  HWY_INLINE Vec clip(Vec x) const {
+    return kWhole ? x : hn::IfThenElseZero(hn::FirstN(Tag(), static_cast<size_t>(count)), x);
+  }
   /// Asks for this part of a row that will be read soon.
   HWY_INLINE void prefetch(const float* row) const {
     if (kLanes >= 8) __builtin_prefetch(row + start);
