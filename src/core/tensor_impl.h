@@ -68,6 +68,9 @@ inline Tensor make_tensor(Ref<Storage> storage, Layout layout, int64_t offset = 
 /// checked the bounds.
 Tensor alias(const Tensor& source, Layout layout, int64_t offset);
 
+/// The size of a storage that holds `layout`. Throws, naming `op`, if the layout is invalid or the size overflows.
+int64_t storage_bytes(const char* op, const Layout& layout);
+
 /// Throws, naming `op`, unless `layout` at `offset` is valid and lies inside `storage`.
 void check_bounds(const char* op, const Storage& storage, const Layout& layout, int64_t offset);
 

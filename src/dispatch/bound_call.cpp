@@ -1,0 +1,205 @@
+#include "dispatch/bound_call.h"
+
+#include <cstdlib>
+#include <mutex>
+#include <string_view>
+
+#include "core/check.h"
+#include "core/function_ref.h"
+#include "runtime/backend.h"
+#include "runtime/host.h"
+#include "runtime/work_queue.h"
+
+namespace sorus {
+namespace {
+
+/// The queued work that touches one storage.
+class Uses final : public Attachment {
+ public:
+  static Uses* find(const Storage& storage) { return static_cast<Uses*>(storage.uses.load(std::memory_order_acquire)); }
+
+  static Uses& of(Storage& storage) {
+    if (Uses* existing = find(storage)) return *existing;
+    auto created = std::make_unique<Uses>();
+    Attachment* other = nullptr;
+    if (storage.uses.compare_exchange_strong(other, created.get())) return *created.release();
+    return static_cast<Uses&>(*other);
+  }
+
+  /// Adds the unfinished work that an access must follow.
+  void add_conflicts(bool write, std::vector<Ticket>& tickets) {
+    const std::lock_guard lock(mutex_);
+    if (!last_write_.done()) tickets.push_back(last_write_);
+    if (!write) return;
+    for (const Ticket& read : reads_) {
+      if (!read.done()) tickets.push_back(read);
+    }
+  }
+
+  void note(bool write, const Ticket& ticket) {
+    const std::lock_guard lock(mutex_);
+    if (write) {
+      last_write_ = ticket;
+      reads_.clear();
+      return;
+    }
+    // A queue runs in order, so its latest read stands for the others.
+    for (Ticket& read : reads_) {
+      if (read.queue != ticket.queue) continue;
+      read.number = std::max(read.number, ticket.number);
+      return;
+    }
+    std::erase_if(reads_, [](const Ticket& read) { return read.done(); });
+    reads_.push_back(ticket);
+  }
+
+  /// A tensor that the failed call would have created never has values. One that it would have updated is usable
+  /// again once the error has been reported.
+  void fail(std::shared_ptr<Failure> failure, bool never_had_values) {
+    const std::lock_guard lock(mutex_);
+    failure_ = std::move(failure);
+    never_had_values_ = never_had_values_ || never_had_values;
+  }
+
+  std::shared_ptr<Failure> failure() {
+    const std::lock_guard lock(mutex_);
+    if (failure_ && failure_->reported && !never_had_values_) failure_ = nullptr;
+    return failure_;
+  }
+
+ private:
+  std::mutex mutex_;
+  Ticket last_write_;
+  std::vector<Ticket> reads_;
+  std::shared_ptr<Failure> failure_;
+  bool never_had_values_ = false;
+};
+
+void for_each_storage(const BoundCall& call, FunctionRef<void(Storage& storage, bool write)> visit) {
+  for (const BoundCall::Place& input : call.inputs) {
+    if (input.storage) visit(*input.storage, false);
+  }
+  for (const BoundCall::Place& output : call.outputs) {
+    if (output.storage) visit(*output.storage, true);
+  }
+}
+
+void launch(const BoundCall& call) {
+  const auto addresses = [](ListView<BoundCall::Place> places) {
+    SmallVector<void*, 8> list;
+    for (const auto& place : places) {
+      list.push_back(place.storage ? static_cast<char*>(place.storage->data()) + place.byte_offset : nullptr);
+    }
+    return list;
+  };
+  launch(*call.prepared, addresses(call.inputs), addresses(call.outputs), call.scalars);
+}
+
+template <class... Exceptions>
+std::exception_ptr with_message(const std::exception& error, const std::string& message) {
+  std::exception_ptr result;
+  const bool known =
+      ((dynamic_cast<const Exceptions*>(&error) && (result = std::make_exception_ptr(Exceptions(message)))) || ...);
+  return known ? result : std::make_exception_ptr(Error(message));
+}
+
+/// The error surfaces in a later, unrelated call, so it must say where it came from.
+std::exception_ptr from_queued_op(const std::exception& error, const BoundCall& call) {
+  const std::string message = format_message("{} (in {}, queued earlier on a stream; SORUS_SYNC=1 raises it at the call)",
+                                             {error.what(), call.op ? call.op : call.prepared->primitive->name});
+  return with_message<ValueError, IndexError, TypeError, NotImplementedError, OutOfMemoryError>(error, message);
+}
+
+void run_on_worker(const BoundCall& call, const std::vector<Ticket>& conflicts, const WorkQueue& queue) {
+  for (const Ticket& ticket : conflicts) ticket.wait();
+  std::shared_ptr<Failure> failure;
+  for_each_storage(call, [&](Storage& storage, bool) {
+    if (!failure) failure = Uses::of(storage).failure();
+  });
+  // An operand that lost its values to an error which the user has seen makes this a new error to report.
+  if (failure && failure->reported) failure = queue.add_failure(failure->error);
+  try {
+    if (!failure) launch(call);
+  } catch (const std::exception& error) {
+    failure = queue.add_failure(from_queued_op(error, call));
+  }
+  if (!failure) return;
+  for_each_storage(call, [&](Storage& storage, bool write) {
+    if (write) Uses::of(storage).fail(failure, call.creates_outputs);
+  });
+}
+
+void enqueue(BoundCall call, WorkQueue& queue) {
+  std::vector<Ticket> conflicts;
+  int64_t bytes = 0;
+  for_each_storage(call, [&](Storage& storage, bool write) {
+    Uses::of(storage).add_conflicts(write, conflicts);
+    if (write && call.creates_outputs) bytes += storage.bytes();
+  });
+  const Ticket ticket =
+      queue.push([call, conflicts = std::move(conflicts), &queue] { run_on_worker(call, conflicts, queue); }, bytes);
+  for_each_storage(call, [&](Storage& storage, bool write) { Uses::of(storage).note(write, ticket); });
+}
+
+bool every_op_is_synchronous() {
+  static const bool value = [] {
+    const char* text = std::getenv("SORUS_SYNC");
+    return text != nullptr && *text != '\0' && std::string_view(text) != "0";
+  }();
+  return value;
+}
+
+}  // namespace
+
+void launch(const Prepared& prepared, std::span<void* const> inputs, std::span<void* const> outputs,
+            std::span<const Scalar> scalars) {
+  struct Workspace : Allocation {
+    ~Workspace() {
+      if (release) release(owner);
+    }
+  };
+  const int64_t bytes = prepared.kernel->needs().workspace_bytes;
+  const Workspace workspace{bytes > 0 ? backend_for(prepared.device).allocate(prepared.device, bytes, Lifetime::Temporary)
+                                      : Allocation{}};
+  prepared.kernel->launch({inputs, outputs, scalars, workspace.data});
+}
+
+void await_access(const Storage& storage, bool write) {
+  Uses* uses = Uses::find(storage);
+  if (uses == nullptr) return;
+  std::vector<Ticket> conflicts;
+  uses->add_conflicts(write, conflicts);
+  for (const Ticket& ticket : conflicts) ticket.wait();
+  if (const auto failure = uses->failure()) failure->report();
+}
+
+void execute(BoundCall call) {
+  const Prepared& prepared = *call.prepared;
+  bool must_finish = every_op_is_synchronous();
+  for_each_storage(call, [&](Storage& storage, bool write) {
+    if (storage.state() == Storage::State::Pending) {
+      SORUS_CHECK(write || storage.bytes() == 0, "{}: an input comes from a recording that has not run",
+                  prepared.primitive->name);
+      storage.make_resident(backend_for(prepared.device).allocate(prepared.device, storage.bytes(), Lifetime::Temporary));
+    }
+    if (write) storage.epoch.fetch_add(1, std::memory_order_relaxed);
+    must_finish = must_finish || storage.is_shared();
+  });
+  if (call.generator) {
+    const Generator::State state = call.generator->draw();
+    call.scalars.append({state.seed, state.counter});
+  }
+  if (!prepared.kernel) return;
+
+  if (WorkQueue* queue = current_queue()) {
+    if (!must_finish) return enqueue(std::move(call), *queue);
+    queue->back().wait();
+  }
+  for_each_storage(call, [](Storage& storage, bool write) { await_access(storage, write); });
+  if (!prepared.is_long) return launch(call);
+  const HostUnlock unlock;
+  const Interruptible interruptible(call.creates_outputs);
+  launch(call);
+}
+
+}  // namespace sorus

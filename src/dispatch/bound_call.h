@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+
+#include "dispatch/prepared.h"
+
+namespace sorus {
+
+/// A call that owns its operands, so that it can run later: on a stream's worker, or when a recording is replayed.
+/// It holds storages and not tensors, so a view is only a place in a storage, with the layout in the signature.
+struct BoundCall {
+  struct Place {
+    Ref<Storage> storage;  ///< Null for an absent operand.
+    int64_t byte_offset = 0;
+  };
+
+  Ref<Prepared> prepared;
+  SmallVector<Place, 4> inputs;
+  SmallVector<Place, 2> outputs;
+  SmallVector<Scalar, 4> scalars;
+  /// For a random primitive. Each execution draws from it.
+  std::optional<Generator> generator;
+  /// Whether the outputs are new tensors, whose earlier values nobody can have seen.
+  bool creates_outputs = false;
+  /// The public op that the user called, if that is known.
+  const char* op = nullptr;
+};
+
+/// Gives pending outputs their memory, and runs the call on the calling thread's stream.
+void execute(BoundCall call);
+
+/// Launches on the calling thread, now. It provides the workspace.
+void launch(const Prepared& prepared, std::span<void* const> inputs, std::span<void* const> outputs,
+            std::span<const Scalar> scalars);
+
+/// Waits for the queued work that writes `storage`, and for a writer also the work that reads it. Throws if the work
+/// that should have produced its values failed.
+void await_access(const Storage& storage, bool write);
+
+}  // namespace sorus

@@ -1,0 +1,246 @@
+#include "dispatch/dispatch.h"
+
+#include "core/check.h"
+#include "core/element.h"
+#include "dispatch/overlap.h"
+#include "dispatch/recorder.h"
+#include "primitives/copy.h"
+#include "runtime/backend.h"
+#include "runtime/work_queue.h"
+
+namespace sorus {
+namespace {
+
+struct ThreadState {
+  Recorder* recorder = nullptr;
+  const char* op = nullptr;
+  bool long_lived = false;
+};
+constinit thread_local ThreadState thread_state;
+
+const char* op_name(const Call& call) { return thread_state.op ? thread_state.op : call.primitive.name; }
+
+/// The CPU and the meta device have no numbers.
+Device canonical(Device device) { return device.type == DeviceType::Cuda ? device : Device{device.type}; }
+
+Ref<Storage> new_storage(Device device, int64_t bytes, bool pending) {
+  using State = Storage::State;
+  if (device.type == DeviceType::Meta) return Ref<Storage>::adopt(new Storage(device, bytes, State::Meta));
+  Backend& backend = backend_for(device);
+  auto storage = Ref<Storage>::adopt(new Storage(device, bytes, State::Pending));
+  if (!pending) {
+    storage->make_resident(backend.allocate(device, bytes, thread_state.long_lived ? Lifetime::Long : Lifetime::Temporary));
+  }
+  return storage;
+}
+
+/// As in PyTorch, a 0-d CPU tensor goes with any device.
+Device common_device(const Call& call) {
+  const Storage* chosen = nullptr;
+  for (const Tensor& input : call.inputs) {
+    if (!input.defined()) continue;
+    const Storage& storage = *impl(input).storage;
+    if (storage.device() == kCpu && layout_of(input).dim() == 0) continue;
+    if (chosen == nullptr) chosen = &storage;
+    SORUS_CHECK(storage.device() == chosen->device(), "{}: expected all tensors on the same device, got {} and {}",
+                op_name(call), chosen->device(), storage.device());
+  }
+  return chosen ? chosen->device() : kCpu;
+}
+
+/// Anything may be written to a meta tensor, since nothing is.
+void check_inputs_are_on(Device device, const Call& call) {
+  if (device.type == DeviceType::Meta) return;
+  for (const Tensor& input : call.inputs) {
+    if (!input.defined()) continue;
+    const Device found = impl(input).storage->device();
+    SORUS_CHECK(found == device, "{}: expected all tensors on the same device, got {} and {}", op_name(call), device,
+                found);
+  }
+}
+
+BoundCall bind(const Call& call, Ref<Prepared> prepared, TensorList outputs, bool creates_outputs) {
+  const auto place = [](const Tensor& tensor) -> BoundCall::Place {
+    if (!tensor.defined()) return {};
+    return {impl(tensor).storage, impl(tensor).offset * element_size(layout_of(tensor).dtype)};
+  };
+  BoundCall bound{.prepared = std::move(prepared), .scalars = call.scalars, .creates_outputs = creates_outputs,
+                  .op = thread_state.op};
+  for (const Tensor& input : call.inputs) bound.inputs.push_back(place(input));
+  for (const Tensor& output : outputs) bound.outputs.push_back(place(output));
+  if (call.primitive.has(kRandom)) bound.generator = call.generator ? *call.generator : default_generator();
+  return bound;
+}
+
+/// False if an operand has no pointer yet, or queued work may be using it.
+bool collect_addresses(TensorList tensors, SmallVector<void*, 8>& addresses) {
+  for (const Tensor& tensor : tensors) {
+    if (!tensor.defined()) {
+      addresses.push_back(nullptr);
+      continue;
+    }
+    const Storage& storage = *impl(tensor).storage;
+    if (storage.state() == Storage::State::Pending || storage.uses.load(std::memory_order_relaxed)) return false;
+    addresses.push_back(impl(tensor).address());
+  }
+  return true;
+}
+
+void submit(const Call& call, Ref<Prepared> prepared, TensorList outputs, bool creates_outputs) {
+  if (prepared->device.type == DeviceType::Meta) return;
+  if (Recorder* recorder = thread_state.recorder) [[unlikely]] {
+    return recorder->record(bind(call, std::move(prepared), outputs, creates_outputs));
+  }
+  // A short launch that ends before anything else can run need not own its operands.
+  SmallVector<void*, 8> inputs;
+  SmallVector<void*, 8> results;
+  if (prepared->kernel && !prepared->is_long && !call.primitive.has(kRandom) && current_queue() == nullptr &&
+      collect_addresses(call.inputs, inputs) && collect_addresses(outputs, results)) {
+    for (const Tensor& output : outputs) {
+      if (!creates_outputs && output.defined()) impl(output).storage->epoch.fetch_add(1, std::memory_order_relaxed);
+    }
+    return launch(*prepared, inputs, results, call.scalars);
+  }
+  execute(bind(call, std::move(prepared), outputs, creates_outputs));
+}
+
+Tensor new_output(const Prepared& prepared, size_t index) {
+  const Layout& layout = prepared.signature.outputs[index];
+  if (!layout.present) return {};
+  return make_tensor(new_storage(prepared.device, prepared.output_bytes[index], thread_state.recorder != nullptr), layout);
+}
+
+Tensor run_prepared(const Call& call, Ref<Prepared> prepared) {
+  Tensor output = new_output(*prepared, 0);
+  submit(call, std::move(prepared), output, true);
+  return output;
+}
+
+/// Whether `input` must be copied before the outputs are written.
+bool needs_copy(const Call& call, const Tensor& input, TensorList outputs) {
+  bool copy = false;
+  for (const Tensor& output : outputs) {
+    if (!input.defined() || !output.defined()) continue;
+    const Overlap found = overlap(impl(input), impl(output));
+    const bool elementwise = call.primitive.has(kElementwise);
+    SORUS_CHECK(!(elementwise && found == Overlap::Partial),
+                "{}: some elements of an input and of the written-to tensor refer to a single memory location; "
+                "clone() the input first",
+                op_name(call));
+    copy = copy || (found != Overlap::None && !(elementwise && found == Overlap::Same));
+  }
+  return copy;
+}
+
+void* host_access(const char* op, const Tensor& tensor, bool write) {
+  const TensorImpl& self = impl(tensor);
+  const Ref<Storage> storage = self.storage;
+  SORUS_CHECK_AS(NotImplementedError, storage->state() != Storage::State::Meta, "{}: a meta tensor has no data", op);
+  if (Recorder* recorder = thread_state.recorder) recorder->before_host_access(op, *storage);
+  SORUS_CHECK(storage->state() != Storage::State::Pending, "{}: the tensor comes from a recording that has not run", op);
+  await_access(*storage, write);
+  return self.address();
+}
+
+}  // namespace
+
+Outputs run(const Call& call) {
+  Ref<Prepared> prepared = prepare(call, common_device(call), {});
+  Outputs outputs;
+  for (size_t index = 0; index < prepared->output_bytes.size(); ++index) outputs.push_back(new_output(*prepared, index));
+  submit(call, std::move(prepared), outputs, true);
+  return outputs;
+}
+
+Tensor run_one(const Call& call) {
+  Ref<Prepared> prepared = prepare(call, common_device(call), {});
+  if (prepared->output_bytes.size() != 1) [[unlikely]] return run(call)[0];
+  return run_prepared(call, std::move(prepared));
+}
+
+Tensor run_as(const Call& call, const Layout& output, Device device) {
+  device = canonical(device);
+  check_inputs_are_on(device, call);
+  return run_prepared(call, prepare(call, device, {&output}));
+}
+
+void run_into(const Call& call, TensorList outputs) {
+  SmallVector<const Layout*, 4> layouts;
+  std::optional<Device> device;
+  for (const Tensor& output : outputs) {
+    layouts.push_back(output.defined() ? &layout_of(output) : nullptr);
+    if (!output.defined()) continue;
+    SORUS_CHECK(!layout_of(output).is_expanded(),
+                "{}: more than one element of the written-to tensor (shape {}, strides {}) refers to a single memory "
+                "location; clone() it first",
+                op_name(call), output.sizes(), output.strides());
+    SORUS_CHECK(device.value_or(output.device()) == output.device(), "{}: the outputs are on different devices",
+                op_name(call));
+    device = output.device();
+  }
+  check_inputs_are_on(device.value_or(kCpu), call);
+
+  for (size_t index = 0; index < call.inputs.size(); ++index) {
+    const Tensor& input = call.inputs[index];
+    if (!needs_copy(call, input, outputs)) continue;
+    SmallVector<Tensor, 4> inputs(call.inputs);
+    inputs[index] = run_as({.primitive = prim::copy, .inputs = input}, Layout::like(layout_of(input), input.dtype()),
+                           input.device());
+    return run_into({call.primitive, call.attributes, inputs, call.scalars, call.generator}, outputs);
+  }
+
+  Ref<Prepared> prepared = prepare(call, device.value_or(kCpu), layouts);
+  for (const Tensor& output : outputs) {
+    if (output.defined()) impl(output).version().fetch_add(1, std::memory_order_relaxed);
+  }
+  submit(call, std::move(prepared), outputs, false);
+}
+
+Tensor allocate(const Layout& layout, Device device) {
+  const int64_t bytes = storage_bytes("empty", layout);
+  return make_tensor(new_storage(canonical(device), bytes, thread_state.recorder != nullptr), layout);
+}
+
+HostTensor allocate_on_host(DType dtype, IntList sizes) {
+  checked_numel("tensor", sizes);
+  const Layout layout = Layout::contiguous(dtype, sizes);
+  Tensor tensor = make_tensor(new_storage(kCpu, storage_bytes("tensor", layout), false), layout);
+  void* data = impl(tensor).address();
+  return {std::move(tensor), data};
+}
+
+const void* host_read(const char* op, const Tensor& tensor) { return host_access(op, tensor, false); }
+
+void* host_write(const char* op, const Tensor& tensor) {
+  void* address = host_access(op, tensor, true);
+  impl(tensor).version().fetch_add(1, std::memory_order_relaxed);
+  impl(tensor).storage->epoch.fetch_add(1, std::memory_order_relaxed);
+  return address;
+}
+
+void* host_share(const char* op, const Tensor& tensor) {
+  void* address = host_access(op, tensor, true);
+  impl(tensor).storage->mark_shared();
+  return address;
+}
+
+Scalar Tensor::item() const {
+  SORUS_CHECK(numel() == 1, "item: a tensor with {} elements cannot be converted to a number", numel());
+  return load_element(host_read("item", *this), dtype());
+}
+
+void* Tensor::typed_data(DType expected, bool write) const {
+  SORUS_CHECK_AS(TypeError, dtype() == expected, "data: the tensor holds {}, not {}", dtype(), expected);
+  return write ? host_write("mutable_data", *this) : host_access("data", *this, false);
+}
+
+LongLivedScope::LongLivedScope() : previous_(std::exchange(thread_state.long_lived, true)) {}
+LongLivedScope::~LongLivedScope() { thread_state.long_lived = previous_; }
+
+RecorderScope::RecorderScope(Recorder* recorder) : previous_(std::exchange(thread_state.recorder, recorder)) {}
+RecorderScope::~RecorderScope() { thread_state.recorder = previous_; }
+
+OpScope::OpScope(const char* name) : previous_(std::exchange(thread_state.op, name)) {}
+OpScope::~OpScope() { thread_state.op = previous_; }
+
+}  // namespace sorus

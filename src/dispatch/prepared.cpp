@@ -1,0 +1,151 @@
+#include "dispatch/prepared.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "core/check.h"
+#include "runtime/backend.h"
+#include "sorus/runtime.h"
+
+namespace sorus {
+namespace {
+
+/// Some tens of microseconds of work.
+constexpr double kLongElements = 1 << 17;
+constexpr double kLongFlops = 1 << 22;
+
+/// A signature flattened to words.
+class Key {
+ public:
+  Key(const Call& call, Device device, ListView<const Layout*> outputs) {
+    const ListView<int64_t> attributes = call.attributes.words();
+    size_t size = 3 + attributes.size() + call.inputs.size() + outputs.size();
+    for (const Tensor& input : call.inputs) size += input.defined() ? 2 * layout_of(input).sizes.size() : 0;
+    for (const Layout* output : outputs) size += output ? 2 * output->sizes.size() : 0;
+    if (size > inline_.size()) {
+      spilled_.resize(size);
+      begin_ = end_ = spilled_.data();
+    }
+    put(reinterpret_cast<int64_t>(&call.primitive));
+    put(int64_t{get_num_threads()} << 16 | static_cast<int64_t>(device.type) << 8 | static_cast<uint8_t>(device.index));
+    put(static_cast<int64_t>(call.inputs.size() << 8 | attributes.size()));
+    for (const int64_t word : attributes) put(word);
+    for (const Tensor& input : call.inputs) put(input.defined() ? &layout_of(input) : nullptr);
+    for (const Layout* output : outputs) put(output);
+  }
+
+  uint64_t hash() const { return hash_ * 0x9E3779B97F4A7C15U; }
+  bool equals(const std::vector<int64_t>& words) const { return std::equal(begin_, end_, words.begin(), words.end()); }
+  std::vector<int64_t> words() const { return {begin_, end_}; }
+
+ private:
+  void put(int64_t word) {
+    *end_++ = word;
+    hash_ = std::rotl(hash_, 11) + hash_ + static_cast<uint64_t>(word);
+  }
+  void put(const Layout* layout) {
+    if (layout == nullptr) return put(int64_t{-1});
+    put(layout->dim() << 8 | static_cast<int64_t>(layout->dtype));
+    for (int64_t dim = 0; dim < layout->dim(); ++dim) {
+      put(layout->sizes[dim]);
+      put(layout->strides[dim]);
+    }
+  }
+
+  std::array<int64_t, 128> inline_;
+  std::vector<int64_t> spilled_;
+  int64_t* begin_ = inline_.data();
+  int64_t* end_ = begin_;
+  uint64_t hash_ = 0;
+};
+
+/// Set-associative, with the most recently used entry first in its set. Each thread has its own, so there is no lock.
+class KernelCache {
+ public:
+  Ref<Prepared> find(const Key& key) {
+    Set& set = set_of(key);
+    for (auto entry = set.begin(); entry != set.end(); ++entry) {
+      if (entry->hash != key.hash() || !key.equals(entry->key)) continue;
+      if (entry != set.begin()) std::rotate(set.begin(), entry, entry + 1);
+      return set.front().prepared;
+    }
+    return {};
+  }
+
+  void insert(const Key& key, Ref<Prepared> prepared) {
+    Set& set = set_of(key);
+    set.back() = {key.hash(), key.words(), std::move(prepared)};
+    std::rotate(set.begin(), set.end() - 1, set.end());
+  }
+
+ private:
+  struct Entry {
+    uint64_t hash = 0;
+    std::vector<int64_t> key;
+    Ref<Prepared> prepared;
+  };
+  static constexpr size_t kWays = 4;
+  static constexpr size_t kSets = kKernelCacheCapacity / kWays;
+  using Set = std::array<Entry, kWays>;
+
+  Set& set_of(const Key& key) { return sets_[key.hash() >> (64 - std::countr_zero(kSets))]; }
+
+  std::array<Set, kSets> sets_;
+};
+
+constinit thread_local KernelCache* thread_cache = nullptr;
+
+KernelCache& cache() {
+  if (thread_cache == nullptr) [[unlikely]] {
+    struct Cleanup {
+      ~Cleanup() { delete std::exchange(thread_cache, nullptr); }
+    };
+    static thread_local const Cleanup at_thread_exit;
+    thread_cache = new KernelCache;
+  }
+  return *thread_cache;
+}
+
+[[gnu::noinline]] Ref<Prepared> infer_and_prepare(const Call& call, Device device, ListView<const Layout*> outputs) {
+  const Primitive& primitive = call.primitive;
+  auto prepared = Ref<Prepared>::adopt(new Prepared);
+  prepared->primitive = &primitive;
+  prepared->device = device;
+  Signature& signature = prepared->signature;
+  signature.attributes = call.attributes;
+  for (const Tensor& input : call.inputs) {
+    signature.inputs.push_back(input.defined() ? layout_of(input) : Layout::absent());
+  }
+  for (const Layout* output : outputs) signature.outputs.push_back(output ? *output : Layout::absent());
+  primitive.infer(signature);
+
+  double elements = 0;
+  for (const Layout& output : signature.outputs) {
+    prepared->output_bytes.push_back(output.present ? storage_bytes(primitive.name, output) : 0);
+    if (output.present) elements += static_cast<double>(output.numel());
+  }
+  if (device.type == DeviceType::Meta || elements == 0) return prepared;
+
+  const Backend& backend = backend_for(device);
+  SORUS_CHECK_AS(NotImplementedError, backend.supports(primitive), "{}: device '{}' has no kernel for it",
+                 primitive.name, device);
+  prepared->kernel = backend.prepare(primitive, signature);
+  for (const Layout& input : signature.inputs) elements += static_cast<double>(input.numel());
+  prepared->is_long = elements >= kLongElements || prepared->kernel->needs().flops >= kLongFlops;
+  return prepared;
+}
+
+}  // namespace
+
+Ref<Prepared> prepare(const Call& call, Device device, ListView<const Layout*> outputs) {
+  const Key key(call, device, outputs);
+  Ref<Prepared> prepared = cache().find(key);
+  if (!prepared) [[unlikely]] {
+    prepared = infer_and_prepare(call, device, outputs);
+    cache().insert(key, prepared);
+  }
+  return prepared;
+}
+
+}  // namespace sorus

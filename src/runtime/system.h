@@ -1,0 +1,29 @@
+// What the operating system allows this process.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <thread>
+
+namespace sorus {
+
+/// The limits of a control group and its ancestors, version 1 or 2.
+struct ContainerLimits {
+  std::optional<double> cores;
+  std::optional<int64_t> memory_bytes;
+};
+
+/// `root` stands before /proc and /sys.
+ContainerLimits read_container_limits(const std::string& root = "");
+
+/// The cores in the affinity mask, capped by the container's quota.
+int available_cores();
+/// Memory and swap, capped by the container's limit.
+int64_t available_memory();
+
+/// A thread that receives no signals, which belong to the program that hosts the library.
+std::thread start_worker_thread(std::function<void()> body);
+
+}  // namespace sorus
