@@ -33,6 +33,7 @@ enum class Type : uint8_t {
   MemoryFormat,
   Generator,
   Options,  ///< The keywords dtype, layout, device, requires_grad, pin_memory and memory_format.
+  StorageFormat,  ///< Only as the keyword layout.
 };
 
 }  // namespace sorus::schema

@@ -1,0 +1,142 @@
+// Checkpointing keeps the tape but not the tensors that it saves. The first of them that backward needs repeats the
+// forward function, whose n-th saved tensor stands for the n-th that was dropped.
+#include "autograd/custom.h"
+#include "autograd/node.h"
+#include "core/check.h"
+#include "sorus/autocast.h"
+#include "sorus/generator.h"
+
+namespace sorus {
+namespace {
+
+class PackerScope {
+ public:
+  explicit PackerScope(SavedTensorPacker& packer) : previous_(exchange_packer(&packer)) {}
+  ~PackerScope() { exchange_packer(previous_); }
+  PackerScope(const PackerScope&) = delete;
+  PackerScope& operator=(const PackerScope&) = delete;
+
+ private:
+  SavedTensorPacker* previous_;
+};
+
+class RandomStateScope {
+ public:
+  explicit RandomStateScope(Generator::State state) : previous_(default_generator().get_state()) {
+    default_generator().set_state(state);
+  }
+  ~RandomStateScope() { default_generator().set_state(previous_); }
+  RandomStateScope(const RandomStateScope&) = delete;
+  RandomStateScope& operator=(const RandomStateScope&) = delete;
+
+ private:
+  Generator::State previous_;
+};
+
+/// A tensor and the version that it must still have.
+struct Versioned {
+  Tensor tensor;
+  uint64_t version = 0;
+
+  static Versioned now(Tensor tensor) {
+    const uint64_t version = impl(tensor).version();
+    return {std::move(tensor), version};
+  }
+  const Tensor& checked() const {
+    SORUS_CHECK(impl(tensor).version() == version,
+                "checkpoint: a tensor of shape {} that is needed for gradient computation has been modified by an "
+                "inplace operation",
+                tensor.sizes());
+    return tensor;
+  }
+};
+
+/// One dropped tensor. The node that saved it owns this, so the recomputed values go when that node has run.
+struct Slot {
+  Shape sizes;
+  DType dtype;
+  Versioned values = {};
+};
+
+class Checkpoint final : public SavedTensorPacker, public std::enable_shared_from_this<Checkpoint> {
+ public:
+  Checkpoint(std::function<void()> again, TensorList inputs, bool preserve_random_state) : again_(std::move(again)) {
+    for (const Tensor& input : inputs) {
+      if (input.defined()) sources_.push_back(Versioned::now(input));
+    }
+    if (preserve_random_state) random_state_ = default_generator().get_state();
+  }
+
+  std::function<Tensor()> pack(const Tensor& tensor) override {
+    // Parameters are not among the inputs, but the second run reads them again too.
+    const Tensor& root = impl(tensor).base.defined() ? impl(tensor).base : tensor;
+    if (impl(root).requires_grad && root.is_leaf()) sources_.push_back(Versioned::now(root));
+    auto slot = std::make_shared<Slot>(Slot{tensor.sizes(), tensor.dtype()});
+    slots_.push_back(slot);
+    return [self = shared_from_this(), slot] {
+      if (!slot->values.tensor.defined()) self->recompute();
+      return slot->values.checked();
+    };
+  }
+
+ private:
+  class Refill final : public SavedTensorPacker {
+   public:
+    explicit Refill(const std::vector<std::weak_ptr<Slot>>& slots) : slots_(slots) {}
+    bool is_complete() const { return next_ == slots_.size(); }
+
+    std::function<Tensor()> pack(const Tensor& tensor) override {
+      SORUS_CHECK(!is_complete(), "checkpoint: the function saved more tensors when it ran again than the first time");
+      Versioned values = Versioned::now(tensor.detach());
+      if (const auto slot = slots_[next_++].lock()) {
+        SORUS_CHECK(slot->sizes == tensor.sizes() && slot->dtype == tensor.dtype(),
+                    "checkpoint: the function saved a {} tensor of shape {} when it ran again, but a {} one of shape {} "
+                    "the first time",
+                    tensor.dtype(), tensor.sizes(), slot->dtype, slot->sizes);
+        slot->values = values;
+      }
+      return [values = std::move(values)] { return values.checked(); };
+    }
+
+   private:
+    const std::vector<std::weak_ptr<Slot>>& slots_;
+    size_t next_ = 0;
+  };
+
+  void recompute() {
+    for (const Versioned& source : sources_) source.checked();
+    Refill refill(slots_);
+    const PackerScope packer(refill);
+    const GradMode grad_mode(true);
+    const Autocast autocast(autocast_);
+    std::optional<RandomStateScope> random;
+    if (random_state_) random.emplace(*random_state_);
+    again_();
+    SORUS_CHECK(refill.is_complete(), "checkpoint: the function saved fewer tensors when it ran again than the first time");
+  }
+
+  std::function<void()> again_;
+  std::vector<Versioned> sources_;
+  std::vector<std::weak_ptr<Slot>> slots_;
+  std::optional<Generator::State> random_state_;
+  std::optional<DType> autocast_ = get_autocast();
+};
+
+}  // namespace
+
+void run_checkpointed(FunctionRef<void()> first, std::function<void()> again, TensorList inputs,
+                      bool preserve_random_state) {
+  if (!is_grad_enabled()) return first();
+  const auto checkpoint = std::make_shared<Checkpoint>(std::move(again), inputs, preserve_random_state);
+  const PackerScope packer(*checkpoint);
+  first();
+}
+
+std::vector<Tensor> autograd::checkpoint(const TensorFunction& function, TensorList inputs) {
+  std::vector<Tensor> outputs;
+  run_checkpointed([&] { outputs = function(inputs); },
+                   [function, kept = std::vector<Tensor>(inputs.begin(), inputs.end())] { function(kept); }, inputs, true);
+  return outputs;
+}
+
+}  // namespace sorus

@@ -1,0 +1,102 @@
+#include "autograd/custom.h"
+
+#include <algorithm>
+#include <mutex>
+#include <set>
+
+#include "core/check.h"
+
+namespace sorus {
+namespace {
+
+/// Nodes borrow their names.
+const char* intern(const std::string& name) {
+  static std::mutex mutex;
+  static auto* const names = new std::set<std::string>;
+  const std::lock_guard lock(mutex);
+  return names->insert(name).first->c_str();
+}
+
+bool contains(TensorList tensors, const Tensor& tensor) {
+  return std::any_of(tensors.begin(), tensors.end(), [&](const Tensor& other) { return other.is_same(tensor); });
+}
+
+/// A new tensor for an output that already means something else: an input, a view of one, or a captured tensor.
+Tensor stand_in(const Tensor& output, TensorList inputs) {
+  Tensor result = output.detach();
+  for (const Tensor& input : inputs) {
+    if (!shares_storage(input, output)) continue;
+    impl(result).base = impl(input).base.defined() ? impl(input).base : input;
+    impl(result).view_kind = TensorImpl::ViewKind::OfCustomFunction;
+  }
+  return result;
+}
+
+class UserGradient final : public Gradient {
+ public:
+  explicit UserGradient(autograd::GradientFunction function) : function_(std::move(function)) {}
+
+  void operator()(Backward& back) const override {
+    std::vector<Tensor> inputs;
+    std::vector<Tensor> outputs;
+    std::vector<Tensor> grads;
+    for (size_t index = 0; index < back.num_inputs(); ++index) inputs.push_back(back.saved(index));
+    for (size_t index = 0; index < back.num_outputs(); ++index) {
+      outputs.push_back(back.saved(inputs.size() + index));
+      grads.push_back(back.grad_or_zeros(index));
+    }
+    std::vector<Tensor> results = function_(inputs, outputs, grads);
+    SORUS_CHECK(results.size() == inputs.size(), "custom_function: backward returned {} gradients for {} inputs",
+                results.size(), inputs.size());
+    for (size_t index = 0; index < results.size(); ++index) back.set(index, std::move(results[index]));
+  }
+
+ private:
+  autograd::GradientFunction function_;
+};
+
+}  // namespace
+
+std::vector<Tensor> record_custom(const CustomForward& forward, TensorList outputs, std::unique_ptr<Gradient> gradient) {
+  const char* name = intern(forward.name);
+  for (const Tensor& tensor : forward.dirty) {
+    SORUS_CHECK(contains(forward.inputs, tensor) && contains(outputs, tensor),
+                "{}: a tensor marked dirty must be both an input and an output", name);
+    begin_write(name, tensor, forward.inputs);
+    impl(tensor).version().fetch_add(1, std::memory_order_relaxed);
+  }
+  std::vector<Tensor> results;
+  std::vector<Tensor> recorded;
+  std::vector<Tensor> saved(forward.saved.begin(), forward.saved.end());
+  for (const Tensor& output : outputs) {
+    if (!output.defined() || !output.is_floating_point() || contains(forward.constant, output)) {
+      results.push_back(output.defined() && output.requires_grad() ? output.detach() : output);
+      recorded.emplace_back();
+      continue;
+    }
+    const bool aliases_input = std::any_of(forward.inputs.begin(), forward.inputs.end(),
+                                           [&](const Tensor& input) { return shares_storage(input, output); });
+    const bool is_taken = aliases_input || output.requires_grad() || contains(results, output);
+    results.push_back(is_taken && !contains(forward.dirty, output) ? stand_in(output, forward.inputs) : output);
+    recorded.push_back(results.back());
+    if (contains(forward.inputs, output) || output.requires_grad()) continue;
+    std::replace_if(saved.begin(), saved.end(), [&](const Tensor& tensor) { return tensor.is_same(output); }, results.back());
+  }
+  record_gradient(name, forward.inputs, recorded, saved, std::move(gradient));
+  return results;
+}
+
+std::vector<Tensor> autograd::custom_function(const std::string& name, TensorList inputs, const TensorFunction& forward,
+                                              GradientFunction backward) {
+  std::vector<Tensor> outputs;
+  {
+    const NoGrad no_grad;
+    outputs = forward(inputs);
+  }
+  if (!needs_grad(inputs)) return outputs;
+  std::vector<Tensor> saved(inputs.begin(), inputs.end());
+  saved.insert(saved.end(), outputs.begin(), outputs.end());
+  return record_custom({name, inputs, saved}, outputs, std::make_unique<UserGradient>(std::move(backward)));
+}
+
+}  // namespace sorus

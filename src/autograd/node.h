@@ -1,0 +1,129 @@
+// The tape: nodes, the edges between them, and what autograd keeps on a tensor.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "autograd/tape.h"
+
+namespace sorus {
+
+/// Where a gradient goes: to one output of a node, to a leaf, or nowhere.
+struct Edge {
+  Ref<Node> node = {};
+  uint32_t output = 0;
+  Tensor leaf = {};
+
+  explicit operator bool() const { return node || leaf.defined(); }
+};
+
+/// Takes over the tensors that the calling thread's ops save, as checkpointing does.
+class SavedTensorPacker {
+ public:
+  virtual ~SavedTensorPacker() = default;
+  /// Returns the function that gives the values back during backward.
+  virtual std::function<Tensor()> pack(const Tensor& tensor) = 0;
+};
+
+/// Returns the previous packer. Null means that nodes keep their tensors.
+SavedTensorPacker* exchange_packer(SavedTensorPacker* packer);
+
+/// A tensor that a node keeps for backward. One of the node's own outputs is kept cut from the tape, which would
+/// otherwise be a cycle, and is joined to it again when unpacked.
+class SavedTensor {
+ public:
+  static constexpr int kNotAnOutput = -1;
+
+  SavedTensor() = default;
+  SavedTensor(const Tensor& tensor, int output);
+  Tensor unpack(Node& owner) const;
+
+ private:
+  struct Packed {
+    std::function<Tensor()> unpack;
+    Edge edge;
+  };
+
+  Tensor tensor_;
+  std::unique_ptr<Packed> packed_;
+  uint64_t version_ = 0;
+  int output_ = kNotAnOutput;
+};
+
+/// Hooks in the order of their registration. The function that removes one holds the list weakly.
+struct HookList {
+  struct Entry {
+    uint64_t id;
+    autograd::Hook hook;
+  };
+  std::vector<Entry> entries;
+  uint64_t next_id = 0;
+};
+
+class Node final : public RefCounted {
+ public:
+  struct Output {
+    Shape sizes;
+    DType dtype = DType::Float32;
+    Device device;
+    std::shared_ptr<HookList> hooks;
+    /// Where `retain_grad` wants the gradient, while the tensor lives.
+    std::weak_ptr<Tensor> retained;
+  };
+
+  /// The node comes after all its inputs in `sequence`, so descending order is an order for backward.
+  Node(const char* name, SmallVector<Edge, 3> inputs, std::unique_ptr<Gradient> gradient);
+  void add_output(const Tensor& tensor);
+
+  const char* name;
+  uint64_t sequence;
+  SmallVector<Edge, 3> inputs;
+  SmallVector<Output, 1> outputs;
+  SmallVector<SavedTensor, 2> saved;
+  std::unique_ptr<Gradient> gradient;
+  /// The passes that are running the node, and whether one of them has asked to free `saved`. The last to leave does.
+  static constexpr uint32_t kReleased = 1U << 31;
+  std::atomic<uint32_t> users{0};
+
+ private:
+  /// Iterative, so that a tape of any depth can be freed.
+  void destroy() noexcept override;
+  Node* next_to_destroy_ = nullptr;
+};
+
+struct TapeState final : Attachment {
+  /// The node that made the tensor; empty for a leaf.
+  Edge edge;
+  /// For a view, the version at which `edge` was right. A write to the base makes it stale.
+  uint64_t view_version = 0;
+  /// Held while a leaf's gradient is accumulated, or a view's edge is renewed.
+  std::mutex mutex;
+  Tensor grad;
+  /// In place of `grad` for a tensor that is no leaf and retains its gradient.
+  std::shared_ptr<Tensor> retained;
+  /// A leaf's hooks: those that see its gradient, and those that see the leaf after accumulation.
+  std::shared_ptr<HookList> hooks;
+  std::shared_ptr<HookList> accumulated_hooks;
+};
+
+inline TapeState* find_tape_state(const TensorImpl& tensor) {
+  return static_cast<TapeState*>(tensor.autograd.load(std::memory_order_acquire));
+}
+TapeState& tape_state(TensorImpl& tensor);
+
+/// Empty if the tensor requires no gradient.
+Edge gradient_edge(const Tensor& tensor);
+/// Makes `edge` the origin of `tensor`.
+void set_origin(const Tensor& tensor, Edge edge);
+/// Null for a leaf.
+const char* grad_fn_name(const Tensor& tensor);
+
+/// Locks without holding the host's lock while it waits, since the owner may need that to finish.
+std::unique_lock<std::mutex> lock_politely(std::mutex& mutex);
+
+/// `hook` sees the leaf itself once its gradient is complete. Returns the function that removes it.
+std::function<void()> register_accumulated_hook(const Tensor& leaf, autograd::Hook hook);
+
+}  // namespace sorus
