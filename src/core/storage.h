@@ -59,6 +59,8 @@ class Storage final : public RefCounted {
   bool is_shared() const { return shared_.load(std::memory_order_relaxed); }
   void mark_shared() { shared_.store(true, std::memory_order_relaxed); }
 
+  /// Set, before any use, for external memory whose owner does not allow writes.
+  bool read_only = false;
   /// Rises with every write, through any view and through `.data`.
   std::atomic<uint64_t> epoch{0};
   /// Autograd's version, for the tensors that have no counter of their own.

@@ -132,6 +132,10 @@ bool needs_copy(const Call& call, const Tensor& input, TensorList outputs) {
   return copy;
 }
 
+void check_writable(const char* op, const Tensor& tensor) {
+  SORUS_CHECK(!impl(tensor).storage->read_only, "{}: the tensor shares the memory of a read-only array; clone() it first", op);
+}
+
 void* host_access(const char* op, const Tensor& tensor, bool write) {
   const TensorImpl& self = impl(tensor);
   const Ref<Storage> storage = self.storage;
@@ -170,6 +174,7 @@ void run_into(const Call& call, TensorList outputs) {
   for (const Tensor& output : outputs) {
     layouts.push_back(output.defined() ? &layout_of(output) : nullptr);
     if (!output.defined()) continue;
+    check_writable(op_name(call), output);
     SORUS_CHECK(!layout_of(output).is_expanded(),
                 "{}: more than one element of the written-to tensor (shape {}, strides {}) refers to a single memory "
                 "location; clone() it first",
@@ -212,6 +217,7 @@ HostTensor allocate_on_host(DType dtype, IntList sizes) {
 const void* host_read(const char* op, const Tensor& tensor) { return host_access(op, tensor, false); }
 
 void* host_write(const char* op, const Tensor& tensor) {
+  check_writable(op, tensor);
   void* address = host_access(op, tensor, true);
   impl(tensor).version().fetch_add(1, std::memory_order_relaxed);
   impl(tensor).storage->epoch.fetch_add(1, std::memory_order_relaxed);

@@ -1,0 +1,139 @@
+#include "host.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdio>
+#include <string>
+
+#include "core/check.h"
+#include "runtime/host.h"
+
+namespace sorus::python {
+namespace {
+
+PyObject* out_of_memory_error = nullptr;
+
+struct Release {
+  PyObject* object;
+  Release* next;
+};
+constinit std::atomic<Release*> queued_releases{nullptr};
+
+int run_queued_releases(void*) {
+  for (Release* release = queued_releases.exchange(nullptr); release != nullptr;) {
+    Py_DECREF(release->object);
+    delete std::exchange(release, release->next);
+  }
+  return 0;
+}
+
+bool holds_gil() { return PyGILState_GetThisThreadState() != nullptr && PyGILState_Check(); }
+
+void relock(void* thread_state) {
+  // While the interpreter shuts down it ends a daemon thread that asks for the GIL by unwinding its stack, which would
+  // abort the process in a destructor. The thread sleeps instead.
+  struct SleepIfUnwound {
+    bool returned = false;
+    ~SleepIfUnwound() {
+      while (!returned) pause();
+    }
+  } guard;
+  PyEval_RestoreThread(static_cast<PyThreadState*>(thread_state));
+  guard.returned = true;
+}
+
+void check_signals() {
+  PyThreadState* const thread = PyGILState_GetThisThreadState();
+  if (thread == nullptr) return;
+  struct Lock {
+    explicit Lock(PyThreadState* thread) : taken(!PyGILState_Check()) {
+      if (taken) relock(thread);
+    }
+    ~Lock() {
+      if (taken) PyEval_SaveThread();
+    }
+    bool taken;
+  } const lock(thread);
+  if (PyErr_CheckSignals() != 0) throw_python_error();
+}
+
+constexpr HostHooks kHooks = {[]() -> void* { return holds_gil() ? PyEval_SaveThread() : nullptr; }, relock, check_signals};
+
+void show_warning(const std::string& message) {
+  if (!holds_gil()) {
+    std::fprintf(stderr, "sorus: warning: %s\n", message.c_str());
+  } else if (PyErr_WarnEx(PyExc_UserWarning, message.c_str(), 1) != 0) {
+    throw_python_error();
+  }
+}
+
+PyObject* exception_type(const std::exception& error) {
+  if (dynamic_cast<const ValueError*>(&error)) return PyExc_ValueError;
+  if (dynamic_cast<const IndexError*>(&error)) return PyExc_IndexError;
+  if (dynamic_cast<const TypeError*>(&error)) return PyExc_TypeError;
+  if (dynamic_cast<const NotImplementedError*>(&error)) return PyExc_NotImplementedError;
+  if (dynamic_cast<const OutOfMemoryError*>(&error) || dynamic_cast<const std::bad_alloc*>(&error)) {
+    return out_of_memory_error;
+  }
+  return PyExc_RuntimeError;
+}
+
+void raise(const std::exception& error, const char* op) {
+  std::string message = error.what();
+  if (op != nullptr && !message.starts_with(op)) message = std::string(op) + ": " + message;
+  // Paths and names in a message need not be UTF-8.
+  PyObject* text = PyUnicode_DecodeUTF8(message.data(), static_cast<Py_ssize_t>(message.size()), "backslashreplace");
+  if (const auto* io = dynamic_cast<const IoError*>(&error); io != nullptr && text != nullptr) {
+    text = Py_BuildValue("(iN)", io->error_number(), text);
+    if (text != nullptr) PyErr_SetObject(PyExc_OSError, text);
+  } else if (text != nullptr) {
+    PyErr_SetObject(exception_type(error), text);
+  }
+  Py_XDECREF(text);
+}
+
+}  // namespace
+
+Owned::~Owned() {
+  if (object_ == nullptr) return;
+  if (holds_gil()) {
+    Py_DECREF(object_);
+  } else if (Py_IsInitialized()) {
+    auto* release = new Release{object_, queued_releases.load()};
+    while (!queued_releases.compare_exchange_weak(release->next, release)) {
+    }
+    Py_AddPendingCall(run_queued_releases, nullptr);
+  }
+}
+
+void throw_python_error() { throw nb::python_error(); }
+
+void set_python_error(const char* op) noexcept {
+  try {
+    throw;
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const std::exception& error) {
+    raise(error, op);
+  } catch (...) {
+    PyErr_SetString(PyExc_SystemError, "an exception of unknown type was thrown in C++");
+  }
+}
+
+void bind_host(nb::module_& module) {
+  out_of_memory_error = PyErr_NewExceptionWithDoc("sorus.OutOfMemoryError", "An allocation did not fit in the memory limit.",
+                                                  PyExc_RuntimeError, nullptr);
+  module.attr("OutOfMemoryError") = nb::handle(out_of_memory_error);
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const Error& error) {
+      raise(error, nullptr);
+    }
+  });
+  set_host_hooks(kHooks);
+  set_warning_handler(show_warning);
+}
+
+}  // namespace sorus::python

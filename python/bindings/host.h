@@ -1,0 +1,56 @@
+// Python objects in the hands of C++, and the GIL.
+#pragma once
+
+#include <Python.h>
+
+#include <utility>
+
+#include "casters.h"
+
+namespace sorus::python {
+
+/// Owns a reference, and may be destroyed on any thread. A thread without the GIL does not take it: the release is
+/// queued for the interpreter. Copying needs the GIL.
+class Owned {
+ public:
+  Owned() = default;
+  explicit Owned(nb::handle object) : object_(Py_XNewRef(object.ptr())) {}
+  Owned(const Owned& other) : object_(Py_XNewRef(other.object_)) {}
+  Owned(Owned&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {}
+  Owned& operator=(Owned other) noexcept {
+    std::swap(object_, other.object_);
+    return *this;
+  }
+  ~Owned();
+
+  nb::handle get() const { return object_; }
+
+ private:
+  PyObject* object_ = nullptr;
+};
+
+/// Runs `body`, which returns a new reference or a status, as a CPython slot: an exception becomes the Python error.
+template <class Body>
+auto guarded(const Body& body, const char* op = nullptr) noexcept -> decltype(body()) {
+  try {
+    return body();
+  } catch (...) {
+    set_python_error(op);
+    if constexpr (std::is_pointer_v<decltype(body())>) {
+      return nullptr;
+    } else {
+      return -1;
+    }
+  }
+}
+
+/// Takes over the result of a CPython call that returns a new reference, and throws if that failed.
+inline nb::object checked(PyObject* result) {
+  if (result == nullptr) throw_python_error();
+  return nb::steal(result);
+}
+
+/// Installs the hooks, the warning handler and the exceptions.
+void bind_host(nb::module_& module);
+
+}  // namespace sorus::python

@@ -1,0 +1,91 @@
+"""Tensors from Python's data and from other libraries' memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from sorus import _C, _types
+from sorus._tensor import TYPE_NAMES, Tensor, from_sizes_or_data
+
+_Device = str | _types.device | None
+
+
+def tensor(
+    data: Any,
+    *,
+    dtype: _types.dtype | None = None,
+    device: _Device = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """A copy of a number, nested sequences, an array or a tensor."""
+    if pin_memory:
+        raise NotImplementedError("tensor: pin_memory=True needs an accelerator")
+    if isinstance(data, Tensor):
+        result = data.detach().to(device, dtype, copy=True)
+    else:
+        result = _C.from_nested(data, dtype).to(device or _C.get_default_device())
+    return result.requires_grad_(requires_grad)
+
+
+def from_numpy(ndarray: np.ndarray[Any, Any]) -> Tensor:
+    """A tensor that shares the array's memory."""
+    if not isinstance(ndarray, np.ndarray):
+        raise TypeError(f"from_numpy: expected np.ndarray, got {type(ndarray).__name__}")
+    if ndarray.dtype.kind not in "biuf":
+        raise TypeError(f"from_numpy: can't convert an array of {ndarray.dtype}; tensors hold bools, integers and floats")
+    result: Tensor = _C.from_buffer(ndarray)
+    return result
+
+
+def as_tensor(data: Any, dtype: _types.dtype | None = None, device: _Device = None) -> Tensor:
+    """Like `tensor`, but it shares the memory of an array or a tensor where it can, and keeps a tensor's history."""
+    if isinstance(data, np.ndarray):
+        return from_numpy(data).to(device or _C.get_default_device(), dtype)
+    return data.to(device, dtype) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
+
+
+def from_dlpack(ext_tensor: Any, *, device: _Device = None, copy: bool | None = None) -> Tensor:
+    """A tensor that shares the memory of an object with `__dlpack__`, or of a DLPack capsule."""
+    capsule = ext_tensor
+    if hasattr(ext_tensor, "__dlpack__"):
+        try:
+            capsule = ext_tensor.__dlpack__(max_version=(1, 0))
+        except TypeError:  # a producer from before version 1
+            capsule = ext_tensor.__dlpack__()
+    result: Tensor = _C.from_capsule(capsule)
+    return result.to(device, copy=bool(copy))
+
+
+def is_tensor(obj: object) -> bool:
+    return isinstance(obj, Tensor)
+
+
+class _TensorType(type):
+    """A class like `FloatTensor`, whose instances are the plain tensors of one dtype."""
+
+    dtype: _types.dtype
+
+    def __call__(cls, *args: Any, device: _Device = None) -> Tensor:
+        return from_sizes_or_data(args, cls.dtype, device)
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor) and instance.dtype is cls.dtype
+
+
+def _tensor_type(dtype: _types.dtype) -> _TensorType:
+    return _TensorType(TYPE_NAMES[dtype], (), {"dtype": dtype, "__module__": "sorus"})
+
+
+BoolTensor = _tensor_type(_types.bool_)
+ByteTensor = _tensor_type(_types.uint8)
+CharTensor = _tensor_type(_types.int8)
+ShortTensor = _tensor_type(_types.int16)
+IntTensor = _tensor_type(_types.int32)
+LongTensor = _tensor_type(_types.int64)
+HalfTensor = _tensor_type(_types.float16)
+BFloat16Tensor = _tensor_type(_types.bfloat16)
+FloatTensor = _tensor_type(_types.float32)
+DoubleTensor = _tensor_type(_types.float64)

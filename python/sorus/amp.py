@@ -1,0 +1,5 @@
+"""Mixed precision."""
+
+from sorus._modes import autocast
+
+__all__ = ["autocast"]

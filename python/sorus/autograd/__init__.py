@@ -1,0 +1,64 @@
+"""Gradients by reverse-mode differentiation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from sorus import _C, _ops
+from sorus._modes import enable_grad, inference_mode, no_grad, set_grad_enabled
+from sorus._tensor import Tensor
+from sorus.autograd import function
+from sorus.autograd.function import Function
+
+__all__ = ["Function", "backward", "enable_grad", "function", "grad", "inference_mode", "no_grad", "set_grad_enabled"]
+
+_Tensors = Tensor | Iterable[Tensor]
+_Gradients = Tensor | Iterable[Tensor | None] | None
+
+
+def _as_list(tensors: _Gradients) -> list[Any]:
+    return [] if tensors is None else [tensors] if isinstance(tensors, Tensor) else list(tensors)
+
+
+def backward(
+    tensors: _Tensors,
+    grad_tensors: _Gradients = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    inputs: _Tensors | None = None,
+) -> None:
+    """Adds the gradients of `tensors` to `.grad` of the leaves, or of `inputs` alone."""
+    targets = _as_list(inputs)
+    if inputs is not None and not targets:
+        raise RuntimeError("backward: 'inputs' cannot be empty")
+    retain = None if retain_graph is None else bool(retain_graph)
+    _C.backward(_as_list(tensors), _as_list(grad_tensors), retain, bool(create_graph), targets)
+
+
+def grad(
+    outputs: _Tensors,
+    inputs: _Tensors,
+    grad_outputs: _Gradients = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    is_grads_batched: bool = False,
+    materialize_grads: bool = False,
+) -> tuple[Tensor, ...]:
+    """The gradients of `outputs` with respect to `inputs`. No `.grad` changes."""
+    if is_grads_batched or not only_inputs:
+        raise NotImplementedError("grad: is_grads_batched=True and only_inputs=False are not supported")
+    if materialize_grads and allow_unused is False:
+        raise ValueError("grad: materialize_grads=True needs allow_unused to be True or left out")
+    sources = _as_list(inputs)
+    retain = None if retain_graph is None else bool(retain_graph)
+    unused = bool(allow_unused or materialize_grads)
+    grads = _C.grad(_as_list(outputs), sources, _as_list(grad_outputs), retain, bool(create_graph), unused)
+    if materialize_grads:
+        return tuple(
+            _ops.zeros_like(x, requires_grad=create_graph) if g is None else g for x, g in zip(sources, grads, strict=True)
+        )
+    return tuple(grads)
