@@ -25,7 +25,10 @@ inline bool operator==(IntList a, IntList b) {
 }
 
 namespace detail {
-inline bool operator==(const Shape& a, const Shape& b) { return IntList(a) == IntList(b); }
+template <size_t N>
+bool operator==(const SmallVector<int64_t, N>& a, const SmallVector<int64_t, N>& b) {
+  return IntList(a) == IntList(b);
+}
 }  // namespace detail
 
 /// "[2, 3]".

@@ -16,8 +16,8 @@ using namespace nb::literals;
 using Tensors = std::vector<Tensor>;
 
 Tensor tensor_or_none(nb::handle object, const char* source) {
-  SORUS_CHECK_AS(TypeError, object.is_none() || is_tensor(object.ptr()), "{}: expected a Tensor or None, got {}", source,
-                 Py_TYPE(object.ptr())->tp_name);
+  SORUS_CHECK_AS(TypeError, object.is_none() || is_tensor(object.ptr()), "{}: expected a Tensor or None, got {}",
+                 source, Py_TYPE(object.ptr())->tp_name);
   return object.is_none() ? Tensor() : unwrap(object.ptr());
 }
 
@@ -86,21 +86,26 @@ bool reaches_other_leaves(const Tensors& outputs, const Tensors& known) {
 
 const char* name_of(const Edge& edge) { return edge.node ? edge.node->name : "AccumulateGrad"; }
 
-const void* identity(const Edge& edge) { return edge.node ? static_cast<const void*>(edge.node.get()) : &impl(edge.leaf); }
+const void* identity(const Edge& edge) {
+  return edge.node ? static_cast<const void*>(edge.node.get()) : &impl(edge.leaf);
+}
 
 void bind_node(nb::module_& module) {
   nb::class_<Edge>(module, "Node", "A step of the backward pass: a tensor's `grad_fn`.")
       .def("name", name_of)
       .def_prop_ro("variable", [](const Edge& self) { return self.leaf; })
-      .def_prop_ro("next_functions",
-                   [](const Edge& self) {
-                     nb::list pairs;
-                     for (const Edge& next : self.node ? ListView<Edge>(self.node->inputs) : ListView<Edge>()) {
-                       pairs.append(nb::make_tuple(next ? nb::cast(next, nb::rv_policy::copy) : nb::none(), next.output));
-                     }
-                     return nb::tuple(pairs);
-                   })
-      .def("__eq__", [](const Edge& self, const Edge& other) { return identity(self) == identity(other); }, nb::is_operator())
+      .def_prop_ro(
+          "next_functions",
+          [](const Edge& self) {
+            nb::list pairs;
+            for (const Edge& next : self.node ? ListView<Edge>(self.node->inputs) : ListView<Edge>()) {
+              pairs.append(nb::make_tuple(next ? nb::cast(next, nb::rv_policy::copy) : nb::none(), next.output));
+            }
+            return nb::tuple(pairs);
+          })
+      .def(
+          "__eq__", [](const Edge& self, const Edge& other) { return identity(self) == identity(other); },
+          nb::is_operator())
       .def("__hash__", [](const Edge& self) { return reinterpret_cast<uintptr_t>(identity(self)) >> 4; })
       .def("__repr__", [](const Edge& self) { return format_message("<{}>", {name_of(self)}); });
   module.def("grad_fn", [](const Tensor& tensor) {
@@ -142,12 +147,13 @@ const Section kSection([](nb::module_& module) {
   module.def("record_custom", [](const std::string& name, nb::handle inputs, nb::handle outputs, nb::handle saved,
                                  const Tensors& dirty, const Tensors& constant, const nb::callable& backward) {
     const Tensors kept = tensors_or_none(saved, "save_for_backward");
-    return record_custom({name, tensors_or_none(inputs, "apply"), kept, dirty, constant}, tensors_or_none(outputs, "apply"),
-                         std::make_unique<PythonGradient>(backward, kept.size()));
+    return record_custom({name, tensors_or_none(inputs, "apply"), kept, dirty, constant},
+                         tensors_or_none(outputs, "apply"), std::make_unique<PythonGradient>(backward, kept.size()));
   });
   module.def("run_checkpointed", [](const nb::callable& function, const Tensors& inputs, bool preserve_random_state) {
     nb::object result;
-    run_checkpointed([&] { result = function(); }, [again = Owned(function)] { again.get()(); }, inputs, preserve_random_state);
+    run_checkpointed([&] { result = function(); }, [again = Owned(function)] { again.get()(); }, inputs,
+                     preserve_random_state);
     return result;
   });
 });

@@ -58,7 +58,8 @@ void check_signals() {
   if (PyErr_CheckSignals() != 0) throw_python_error();
 }
 
-constexpr HostHooks kHooks = {[]() -> void* { return holds_gil() ? PyEval_SaveThread() : nullptr; }, relock, check_signals};
+constexpr HostHooks kHooks = {[]() -> void* { return holds_gil() ? PyEval_SaveThread() : nullptr; }, relock,
+                              check_signals};
 
 void show_warning(const std::string& message) {
   if (!holds_gil()) {
@@ -122,8 +123,8 @@ void set_python_error(const char* op) noexcept {
 }
 
 void bind_host(nb::module_& module) {
-  out_of_memory_error = PyErr_NewExceptionWithDoc("sorus.OutOfMemoryError", "An allocation did not fit in the memory limit.",
-                                                  PyExc_RuntimeError, nullptr);
+  out_of_memory_error = PyErr_NewExceptionWithDoc(
+      "sorus.OutOfMemoryError", "An allocation did not fit in the memory limit.", PyExc_RuntimeError, nullptr);
   module.attr("OutOfMemoryError") = nb::handle(out_of_memory_error);
   nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
     try {

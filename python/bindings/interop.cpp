@@ -30,12 +30,14 @@ DType buffer_dtype(const Py_buffer& buffer) {
   if (format == "e") return DType::Float16;
   if (format == "f") return DType::Float32;
   if (format == "d") return DType::Float64;
-  fail<TypeError>("from_numpy: cannot convert an array of format '{}'; the supported types are float64, float32, float16, "
-                  "int64, int32, int16, int8, uint8 and bool",
-                  {format});
+  fail<TypeError>(
+      "from_numpy: cannot convert an array of format '{}'; the supported types are float64, float32, float16, "
+      "int64, int32, int16, int8, uint8 and bool",
+      {format});
 }
 
-Tensor borrow_memory(void* data, DType dtype, IntList sizes, Shape strides, bool read_only, std::function<void()> release) {
+Tensor borrow_memory(void* data, DType dtype, IntList sizes, Shape strides, bool read_only,
+                     std::function<void()> release) {
   for (size_t dim = 0; dim < strides.size(); ++dim) {
     SORUS_CHECK_AS(ValueError, strides[dim] >= 0 || sizes[dim] <= 1,
                    "the array has negative strides {}, which tensors cannot have; pass a copy of it", strides);

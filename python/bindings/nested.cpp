@@ -149,7 +149,8 @@ const Section kSection([](nb::module_& module) {
   });
   module.def("whole_storage", [](const Tensor& source) {
     const Storage& storage = *impl(source).storage;
-    const Tensor flat = alias(source, Layout::contiguous(source.dtype(), storage.bytes() / element_size(source.dtype())), 0);
+    const Tensor flat =
+        alias(source, Layout::contiguous(source.dtype(), storage.bytes() / element_size(source.dtype())), 0);
     return nb::make_tuple(reinterpret_cast<uintptr_t>(&storage), flat);
   });
 });

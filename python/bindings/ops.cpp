@@ -43,7 +43,8 @@ PyTypeObject* tuple_type(const Overload& overload) {
   // No module holds the type, so it pickles and copies as a plain tuple.
   const nb::handle handle = reinterpret_cast<PyObject*>(type);
   handle.attr("__reduce__") = nb::cpp_function(
-      [](nb::handle self) { return nb::make_tuple(nb::handle(&PyTuple_Type), nb::make_tuple(nb::list(self))); }, nb::is_method());
+      [](nb::handle self) { return nb::make_tuple(nb::handle(&PyTuple_Type), nb::make_tuple(nb::list(self))); },
+      nb::is_method());
   return type;
 }
 
@@ -56,8 +57,8 @@ PyObject* to_python(Value& value, const Overload& overload) {
   auto* tensors = std::get_if<std::vector<Tensor>>(&value);
   if (tensors == nullptr) Py_RETURN_NONE;
   const bool named = !tensors->empty() && overload.fields.size() == tensors->size();
-  nb::object tuple =
-      checked(named ? PyStructSequence_New(tuple_type(overload)) : PyTuple_New(static_cast<Py_ssize_t>(tensors->size())));
+  nb::object tuple = checked(named ? PyStructSequence_New(tuple_type(overload))
+                                   : PyTuple_New(static_cast<Py_ssize_t>(tensors->size())));
   for (size_t index = 0; index < tensors->size(); ++index) {
     PyTuple_SET_ITEM(tuple.ptr(), index, checked(wrap(std::move((*tensors)[index]))).release().ptr());
   }

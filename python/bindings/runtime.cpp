@@ -42,23 +42,27 @@ std::vector<Stream>& outer_streams() {
 
 void bind_streams(nb::module_& module) {
   nb::class_<Event> event(module, "Event", "A point in a stream's work.");
-  nb::class_<Stream>(module, "Stream", "An order of work. Under `with Stream():` ops return at once and run on its worker.")
-      .def("__init__", [](Stream* self, std::optional<Device> device) { new (self) Stream(device.value_or(kCpu)); },
-           "device"_a = nb::none())
+  nb::class_<Stream>(module, "Stream",
+                     "An order of work. Under `with Stream():` ops return at once and run on its worker.")
+      .def(
+          "__init__", [](Stream* self, std::optional<Device> device) { new (self) Stream(device.value_or(kCpu)); },
+          "device"_a = nb::none())
       .def("query", &Stream::query)
       .def("synchronize", &Stream::synchronize)
       .def("wait_event", &Stream::wait_event, "event"_a)
       .def("wait_stream", &Stream::wait_stream, "stream"_a)
-      .def("record_event",
-           [](const Stream& self, nb::object given) {
-             if (given.is_none()) return nb::cast(self.record_event());
-             nb::cast<Event&>(given).record(self);
-             return given;
-           },
-           "event"_a = nb::none())
+      .def(
+          "record_event",
+          [](const Stream& self, nb::object given) {
+            if (given.is_none()) return nb::cast(self.record_event());
+            nb::cast<Event&>(given).record(self);
+            return given;
+          },
+          "event"_a = nb::none())
       .def_prop_ro("stream_id", &Stream::id)
       .def_prop_ro("device", [](const Stream&) { return kCpu; })
-      .def("__eq__", [](const Stream& self, const Stream& other) { return self == other; }, nb::is_operator())
+      .def(
+          "__eq__", [](const Stream& self, const Stream& other) { return self == other; }, nb::is_operator())
       .def("__hash__", &Stream::id)
       .def("__repr__", [](const Stream& self) { return nb::str("sorus.Stream(stream_id={})").format(self.id()); })
       .def("__enter__",
@@ -72,13 +76,18 @@ void bind_streams(nb::module_& module) {
         set_stream(outer_streams().back());
         outer_streams().pop_back();
       });
-  event
-      .def("__init__", [](Event* self, bool) { new (self) Event(); }, nb::kw_only(), "enable_timing"_a = false)
-      .def("record", [](Event& self, const std::optional<Stream>& stream) { self.record(stream.value_or(Stream::current())); },
-           "stream"_a = nb::none())
-      .def("wait",
-           [](const Event& self, const std::optional<Stream>& stream) { stream.value_or(Stream::current()).wait_event(self); },
-           "stream"_a = nb::none())
+  event.def(
+           "__init__", [](Event* self, bool) { new (self) Event(); }, nb::kw_only(), "enable_timing"_a = false)
+      .def(
+          "record",
+          [](Event& self, const std::optional<Stream>& stream) { self.record(stream.value_or(Stream::current())); },
+          "stream"_a = nb::none())
+      .def(
+          "wait",
+          [](const Event& self, const std::optional<Stream>& stream) {
+            stream.value_or(Stream::current()).wait_event(self);
+          },
+          "stream"_a = nb::none())
       .def("query", &Event::query)
       .def("synchronize", &Event::synchronize)
       .def("elapsed_time", &Event::elapsed_time, "end_event"_a);
@@ -113,7 +122,9 @@ void bind_generator(nb::module_& module) {
       .def("_use_default", [](Generator& self) { self = default_generator(); })
       .def_prop_rw(
           "_state", [](const Generator& self) { return std::pair(self.get_state().seed, self.get_state().counter); },
-          [](const Generator& self, std::pair<uint64_t, uint64_t> state) { self.set_state({state.first, state.second}); });
+          [](const Generator& self, std::pair<uint64_t, uint64_t> state) {
+            self.set_state({state.first, state.second});
+          });
 }
 
 const Section kSection([](nb::module_& module) {

@@ -95,7 +95,8 @@ PyObject* get_grad(PyObject* self, void*) {
 int set_grad(PyObject* self, PyObject* value, void*) {
   return guarded([&] {
     const bool clears = value == nullptr || value == Py_None;
-    SORUS_CHECK_AS(TypeError, clears || is_tensor(value), "grad: expected a Tensor or None, got {}", Py_TYPE(value)->tp_name);
+    SORUS_CHECK_AS(TypeError, clears || is_tensor(value), "grad: expected a Tensor or None, got {}",
+                   Py_TYPE(value)->tp_name);
     unwrap(self).set_grad(clears ? Tensor() : unwrap(value));
     return 0;
   });
@@ -187,9 +188,9 @@ void bind_tensor_type(nb::module_& module) {
   plain_type = tensor_type = reinterpret_cast<PyTypeObject*>(type.ptr());
   module.attr("TensorBase") = type;
   module.def("register_tensor_class", [](nb::handle plain) { plain_type = as_tensor_subclass(plain.inc_ref()); });
-  module.def("detach_as", [](nb::handle subclass, const Tensor& source) { return with_class(subclass, source.detach()); });
-  module.def("alias_as",
-             [](nb::handle subclass, const Tensor& source) { return with_class(subclass, alias(source)); });
+  module.def("detach_as",
+             [](nb::handle subclass, const Tensor& source) { return with_class(subclass, source.detach()); });
+  module.def("alias_as", [](nb::handle subclass, const Tensor& source) { return with_class(subclass, alias(source)); });
 }
 
 }  // namespace sorus::python

@@ -95,7 +95,9 @@ std::optional<DType> to_dtype(PyObject* object) {
 
 PyObject* from_dtype(DType dtype) { return Py_NewRef(known.dtypes[static_cast<size_t>(dtype)]); }
 
-std::optional<MemoryFormat> to_memory_format(PyObject* object) { return find<MemoryFormat>(known.memory_formats, object); }
+std::optional<MemoryFormat> to_memory_format(PyObject* object) {
+  return find<MemoryFormat>(known.memory_formats, object);
+}
 
 std::optional<Device> to_device(PyObject* object) {
   if (object == known.cpu) return kCpu;
@@ -105,7 +107,8 @@ std::optional<Device> to_device(PyObject* object) {
 }
 
 PyObject* from_device(Device device) {
-  return device == kCpu ? Py_NewRef(known.cpu) : PyObject_CallFunction(known.device_type, "s", to_string(device).c_str());
+  return device == kCpu ? Py_NewRef(known.cpu)
+                        : PyObject_CallFunction(known.device_type, "s", to_string(device).c_str());
 }
 
 PyObject* from_shape(IntList sizes) {

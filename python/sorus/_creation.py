@@ -35,7 +35,9 @@ def from_numpy(ndarray: np.ndarray[Any, Any]) -> Tensor:
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"from_numpy: expected np.ndarray, got {type(ndarray).__name__}")
     if ndarray.dtype.kind not in "biuf":
-        raise TypeError(f"from_numpy: can't convert an array of {ndarray.dtype}; tensors hold bools, integers and floats")
+        raise TypeError(
+            f"from_numpy: can't convert an array of {ndarray.dtype}; tensors hold bools, integers and floats"
+        )
     result: Tensor = _C.from_buffer(ndarray)
     return result
 

@@ -99,7 +99,9 @@ def deepcopy(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
     storage = memo[key][1]
     if storage.dtype is not tensor.dtype:
         storage = storage.view(tensor.dtype)
-    result: Tensor = _C.detach_as(type(tensor), storage.as_strided(tensor.shape, tensor._strides, tensor.storage_offset()))
+    result: Tensor = _C.detach_as(
+        type(tensor), storage.as_strided(tensor.shape, tensor._strides, tensor.storage_offset())
+    )
     memo[id(tensor)] = result.requires_grad_(tensor.requires_grad)
     result.__dict__.update(copy.deepcopy(tensor.__dict__, memo))
     from sorus.nn import Parameter

@@ -197,7 +197,9 @@ class Tensor(_C.TensorBase):
             raise BufferError("__dlpack__: can't export a tensor that requires grad; use tensor.detach()")
         if stream not in (None, -1) or (dl_device is not None and tuple(dl_device) != _interop.DLPACK_CPU):
             raise BufferError("__dlpack__: a CPU tensor is exported to the CPU, without a stream")
-        return _interop.to_dlpack(self.clone() if copy else self, versioned=max_version is not None and max_version[0] >= 1)
+        return _interop.to_dlpack(
+            self.clone() if copy else self, versioned=max_version is not None and max_version[0] >= 1
+        )
 
     def __dlpack_device__(self) -> tuple[builtins.int, builtins.int]:
         return _interop.DLPACK_CPU
@@ -249,7 +251,11 @@ class Tensor(_C.TensorBase):
         return _C.to_string(self)
 
     def __format__(self, format_spec: str) -> str:
-        return format(self.item(), format_spec) if self.ndim == 0 and not self.is_meta else object.__format__(self, format_spec)
+        return (
+            format(self.item(), format_spec)
+            if self.ndim == 0 and not self.is_meta
+            else object.__format__(self, format_spec)
+        )
 
 
 _C.register_tensor_class(Tensor)

@@ -76,7 +76,9 @@ class finfo:
         type = _C.get_default_dtype() if type is None else _C.promote_types(type, type)
         if not type.is_floating_point:
             raise TypeError(f"finfo: expected a floating-point dtype, got {type}; use iinfo")
-        fraction_bits, max_exponent = {float16: (10, 15), bfloat16: (7, 127), float32: (23, 127), float64: (52, 1023)}[type]
+        fraction_bits, max_exponent = {float16: (10, 15), bfloat16: (7, 127), float32: (23, 127), float64: (52, 1023)}[
+            type
+        ]
         self.dtype = type._name
         self.bits = 8 * type.itemsize
         self.eps = 2.0**-fraction_bits

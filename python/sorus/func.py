@@ -37,7 +37,9 @@ def _split_result(result: Any, has_aux: bool) -> tuple[Tensor, Any]:
     return value, aux
 
 
-def grad_and_value(func: Callable[..., Any], argnums: int | tuple[int, ...] = 0, has_aux: bool = False) -> Callable[..., Any]:
+def grad_and_value(
+    func: Callable[..., Any], argnums: int | tuple[int, ...] = 0, has_aux: bool = False
+) -> Callable[..., Any]:
     """A function that returns `(gradients, value)`, or `(gradients, (value, aux))`.
 
     The arguments that `argnums` selects may be nested tuples, lists and dicts of tensors.
@@ -48,7 +50,9 @@ def grad_and_value(func: Callable[..., Any], argnums: int | tuple[int, ...] = 0,
         outer_records = _C.is_grad_enabled()
 
         def own_copy(tensor: Tensor) -> Tensor:
-            return tensor.view_as(tensor) if outer_records and tensor.requires_grad else tensor.detach().requires_grad_()
+            return (
+                tensor.view_as(tensor) if outer_records and tensor.requires_grad else tensor.detach().requires_grad_()
+            )
 
         arguments = list(args)
         positions = _positions(argnums, len(args))
@@ -97,7 +101,9 @@ def functional_call(
     strict: bool = False,
 ) -> Any:
     """Calls `module` with the given tensors in place of its parameters and buffers of those names."""
-    dicts = [parameter_and_buffer_dicts] if isinstance(parameter_and_buffer_dicts, Mapping) else parameter_and_buffer_dicts
+    dicts = (
+        [parameter_and_buffer_dicts] if isinstance(parameter_and_buffer_dicts, Mapping) else parameter_and_buffer_dicts
+    )
     given = {name: tensor for mapping in dicts for name, tensor in mapping.items()}
     slots: list[tuple[str, Any, str, Tensor]] = [
         (f"{prefix}.{key}" if prefix else key, table, key, tensor)

@@ -89,10 +89,11 @@ class Checkpoint final : public SavedTensorPacker, public std::enable_shared_fro
       SORUS_CHECK(!is_complete(), "checkpoint: the function saved more tensors when it ran again than the first time");
       Versioned values = Versioned::now(tensor.detach());
       if (const auto slot = slots_[next_++].lock()) {
-        SORUS_CHECK(slot->sizes == tensor.sizes() && slot->dtype == tensor.dtype(),
-                    "checkpoint: the function saved a {} tensor of shape {} when it ran again, but a {} one of shape {} "
-                    "the first time",
-                    tensor.dtype(), tensor.sizes(), slot->dtype, slot->sizes);
+        SORUS_CHECK(
+            slot->sizes == tensor.sizes() && slot->dtype == tensor.dtype(),
+            "checkpoint: the function saved a {} tensor of shape {} when it ran again, but a {} one of shape {} "
+            "the first time",
+            tensor.dtype(), tensor.sizes(), slot->dtype, slot->sizes);
         slot->values = values;
       }
       return [values = std::move(values)] { return values.checked(); };
@@ -112,7 +113,8 @@ class Checkpoint final : public SavedTensorPacker, public std::enable_shared_fro
     std::optional<RandomStateScope> random;
     if (random_state_) random.emplace(*random_state_);
     again_();
-    SORUS_CHECK(refill.is_complete(), "checkpoint: the function saved fewer tensors when it ran again than the first time");
+    SORUS_CHECK(refill.is_complete(),
+                "checkpoint: the function saved fewer tensors when it ran again than the first time");
   }
 
   std::function<void()> again_;
@@ -135,7 +137,8 @@ void run_checkpointed(FunctionRef<void()> first, std::function<void()> again, Te
 std::vector<Tensor> autograd::checkpoint(const TensorFunction& function, TensorList inputs) {
   std::vector<Tensor> outputs;
   run_checkpointed([&] { outputs = function(inputs); },
-                   [function, kept = std::vector<Tensor>(inputs.begin(), inputs.end())] { function(kept); }, inputs, true);
+                   [function, kept = std::vector<Tensor>(inputs.begin(), inputs.end())] { function(kept); }, inputs,
+                   true);
   return outputs;
 }
 

@@ -57,7 +57,8 @@ class UserGradient final : public Gradient {
 
 }  // namespace
 
-std::vector<Tensor> record_custom(const CustomForward& forward, TensorList outputs, std::unique_ptr<Gradient> gradient) {
+std::vector<Tensor> record_custom(const CustomForward& forward, TensorList outputs,
+                                  std::unique_ptr<Gradient> gradient) {
   const char* name = intern(forward.name);
   for (const Tensor& tensor : forward.dirty) {
     SORUS_CHECK(contains(forward.inputs, tensor) && contains(outputs, tensor),
@@ -80,7 +81,8 @@ std::vector<Tensor> record_custom(const CustomForward& forward, TensorList outpu
     results.push_back(is_taken && !contains(forward.dirty, output) ? stand_in(output, forward.inputs) : output);
     recorded.push_back(results.back());
     if (contains(forward.inputs, output) || output.requires_grad()) continue;
-    std::replace_if(saved.begin(), saved.end(), [&](const Tensor& tensor) { return tensor.is_same(output); }, results.back());
+    std::replace_if(
+        saved.begin(), saved.end(), [&](const Tensor& tensor) { return tensor.is_same(output); }, results.back());
   }
   record_gradient(name, forward.inputs, recorded, saved, std::move(gradient));
   return results;

@@ -76,15 +76,17 @@ void accumulate_into_leaf(const Tensor& leaf, const Tensor& grad) {
   run_hooks(state.accumulated_hooks, leaf);
 }
 
-IntList expected_sizes(const Edge& edge) { return edge.node ? edge.node->outputs[edge.output].sizes : edge.leaf.sizes(); }
+IntList expected_sizes(const Edge& edge) {
+  return edge.node ? IntList(edge.node->outputs[edge.output].sizes) : edge.leaf.sizes();
+}
 
 /// Undoes the broadcasting and the promotion that the op applied to the input at `edge`.
 Tensor fit_to(const Edge& edge, Tensor grad, const char* op, size_t input) {
   const IntList sizes = expected_sizes(edge);
   if (grad.sizes() != sizes) {
     SORUS_CHECK(is_broadcastable_to(sizes, grad.sizes()),
-                "{}: returned an invalid gradient at index {}: got shape {}, expected one compatible with {}", op, input,
-                grad.sizes(), sizes);
+                "{}: returned an invalid gradient at index {}: got shape {}, expected one compatible with {}", op,
+                input, grad.sizes(), sizes);
     grad = sum_to_size(grad, sizes);
   }
   const DType dtype = edge.node ? edge.node->outputs[edge.output].dtype : edge.leaf.dtype();
@@ -132,9 +134,10 @@ class Pass {
   }
 
   std::vector<Tensor> run(TensorList outputs, TensorList grad_outputs, bool create_graph) && {
-    SORUS_CHECK(grad_outputs.empty() || grad_outputs.size() == outputs.size(), "{}: got {} tensors and {} gradients", op_,
-                outputs.size(), grad_outputs.size());
-    SORUS_CHECK(!(create_graph && is_inference_mode_enabled()), "{}: create_graph cannot be used in inference mode", op_);
+    SORUS_CHECK(grad_outputs.empty() || grad_outputs.size() == outputs.size(), "{}: got {} tensors and {} gradients",
+                op_, outputs.size(), grad_outputs.size());
+    SORUS_CHECK(!(create_graph && is_inference_mode_enabled()), "{}: create_graph cannot be used in inference mode",
+                op_);
     const GradMode grad_mode(create_graph);
     const Autocast no_autocast(std::nullopt);
     for (size_t index = 0; index < outputs.size(); ++index) {
@@ -171,7 +174,8 @@ class Pass {
   size_t stop_for(const Edge& edge) {
     const void* key = edge.node ? static_cast<const void*>(edge.node.get()) : &impl(edge.leaf);
     const auto [found, is_new] = index_.try_emplace(key, stops_.size());
-    if (is_new) stops_.push_back({edge.node, edge.leaf, SmallVector<Tensor, 1>(edge.node ? edge.node->outputs.size() : 1)});
+    if (is_new)
+      stops_.push_back({edge.node, edge.leaf, SmallVector<Tensor, 1>(edge.node ? edge.node->outputs.size() : 1)});
     return found->second;
   }
 
@@ -183,8 +187,8 @@ class Pass {
   }
 
   void seed(const Tensor& output, Tensor grad, size_t index) {
-    SORUS_CHECK(output.requires_grad(), "{}: element {} of tensors does not require grad and does not have a grad_fn", op_,
-                index);
+    SORUS_CHECK(output.requires_grad(), "{}: element {} of tensors does not require grad and does not have a grad_fn",
+                op_, index);
     if (!grad.defined()) {
       SORUS_CHECK(output.numel() == 1,
                   "{}: grad can be implicitly created only for scalar outputs, got shape {}; pass a gradient", op_,
@@ -216,7 +220,8 @@ class Pass {
               [&](size_t a, size_t b) { return stops_[a].node->sequence < stops_[b].node->sequence; });
     for (const size_t index : order) {
       Stop& stop = stops_[index];
-      stop.runs = targets_.empty() || std::any_of(stop.next.begin(), stop.next.end(), [&](size_t next) { return wants(next); });
+      stop.runs =
+          targets_.empty() || std::any_of(stop.next.begin(), stop.next.end(), [&](size_t next) { return wants(next); });
     }
     return order;
   }
@@ -280,7 +285,8 @@ class Pass {
     for (size_t input = 0; input < needs.size(); ++input) {
       if (!needs[input] || !results[input].defined()) continue;
       const Edge& edge = node.inputs[input];
-      accumulate(stops_[stop.next[input]].grads[edge.output], fit_to(edge, std::move(results[input]), node.name, input));
+      accumulate(stops_[stop.next[input]].grads[edge.output],
+                 fit_to(edge, std::move(results[input]), node.name, input));
     }
   }
 
@@ -339,8 +345,9 @@ void autograd::backward(TensorList outputs, TensorList grad_outputs, const Backw
 std::vector<Tensor> autograd::grad(TensorList outputs, TensorList inputs, TensorList grad_outputs,
                                    const GradOptions& options) {
   SORUS_CHECK(!inputs.empty(), "grad: the list of inputs is empty");
-  std::vector<Tensor> grads = Pass("grad", Pass::Goal::Return, inputs, options.retain_graph.value_or(options.create_graph))
-                                  .run(outputs, grad_outputs, options.create_graph);
+  std::vector<Tensor> grads =
+      Pass("grad", Pass::Goal::Return, inputs, options.retain_graph.value_or(options.create_graph))
+          .run(outputs, grad_outputs, options.create_graph);
   for (size_t index = 0; index < grads.size() && !options.allow_unused; ++index) {
     SORUS_CHECK(grads[index].defined(),
                 "grad: input {} of the differentiated tensors appears to not have been used in the graph; set "

@@ -30,7 +30,8 @@ SavedTensorPacker* exchange_packer(SavedTensorPacker* packer) { return std::exch
 SavedTensor::SavedTensor(const Tensor& tensor, int output) : output_(output) {
   if (!tensor.defined()) return;
   if (SavedTensorPacker* packer = thread_state.packer) {
-    packed_ = std::make_unique<Packed>(Packed{packer->pack(tensor), output == kNotAnOutput ? gradient_edge(tensor) : Edge{}});
+    packed_ =
+        std::make_unique<Packed>(Packed{packer->pack(tensor), output == kNotAnOutput ? gradient_edge(tensor) : Edge{}});
     return;
   }
   tensor_ = output == kNotAnOutput ? tensor : tensor.detach();

@@ -174,10 +174,11 @@ bool begin_write(const char* op, const Tensor& target, TensorList sources) {
               "{}: a view was created in no_grad mode and is being modified inplace with grad mode enabled; make the "
               "view and the write in the same mode",
               op);
-  SORUS_CHECK(self.view_kind == ViewKind::Plain,
-              "{}: the tensor is a view that is being modified inplace, and is the output of {}; use the out-of-place "
-              "op, or clone() it first",
-              op, self.view_kind == ViewKind::OneOfSeveral ? "a function that returns multiple views" : "a custom function");
+  SORUS_CHECK(
+      self.view_kind == ViewKind::Plain,
+      "{}: the tensor is a view that is being modified inplace, and is the output of {}; use the out-of-place "
+      "op, or clone() it first",
+      op, self.view_kind == ViewKind::OneOfSeveral ? "a function that returns multiple views" : "a custom function");
   SORUS_CHECK(!base->requires_grad || has_node(*base),
               "{}: a view of a leaf Variable that requires grad is being used in an in-place operation; write to it "
               "under no_grad(), or to a clone()",

@@ -31,8 +31,8 @@ const Tensor& Tensor::requires_grad_(bool value) const {
     SORUS_CHECK(value, "requires_grad_: only a leaf's flag can be changed; use detach() to cut a tensor from the tape");
     return *this;
   }
-  SORUS_CHECK(!value || is_floating_point(), "requires_grad_: only floating-point tensors can require gradients, got {}",
-              dtype());
+  SORUS_CHECK(!value || is_floating_point(),
+              "requires_grad_: only floating-point tensors can require gradients, got {}", dtype());
   // Gradients stop at a leaf, so its views must lead to it and not to what it views.
   if (value) cut_from_base(impl(*this));
   impl(*this).requires_grad = value;

@@ -105,8 +105,9 @@ std::exception_ptr with_message(const std::exception& error, const std::string& 
 
 /// The error surfaces in a later, unrelated call, so it must say where it came from.
 std::exception_ptr from_queued_op(const std::exception& error, const BoundCall& call) {
-  const std::string message = format_message("{} (in {}, queued earlier on a stream; SORUS_SYNC=1 raises it at the call)",
-                                             {error.what(), call.op ? call.op : call.prepared->primitive->name});
+  const std::string message =
+      format_message("{} (in {}, queued earlier on a stream; SORUS_SYNC=1 raises it at the call)",
+                     {error.what(), call.op ? call.op : call.prepared->primitive->name});
   return with_message<ValueError, IndexError, TypeError, NotImplementedError, OutOfMemoryError>(error, message);
 }
 
@@ -159,8 +160,8 @@ void launch(const Prepared& prepared, std::span<void* const> inputs, std::span<v
     }
   };
   const int64_t bytes = prepared.kernel->needs().workspace_bytes;
-  const Workspace workspace{bytes > 0 ? backend_for(prepared.device).allocate(prepared.device, bytes, Lifetime::Temporary)
-                                      : Allocation{}};
+  const Workspace workspace{
+      bytes > 0 ? backend_for(prepared.device).allocate(prepared.device, bytes, Lifetime::Temporary) : Allocation{}};
   prepared.kernel->launch({inputs, outputs, scalars, workspace.data});
 }
 
@@ -180,7 +181,8 @@ void execute(BoundCall call) {
     if (storage.state() == Storage::State::Pending) {
       SORUS_CHECK(write || storage.bytes() == 0, "{}: an input comes from a recording that has not run",
                   prepared.primitive->name);
-      storage.make_resident(backend_for(prepared.device).allocate(prepared.device, storage.bytes(), Lifetime::Temporary));
+      storage.make_resident(
+          backend_for(prepared.device).allocate(prepared.device, storage.bytes(), Lifetime::Temporary));
     }
     if (write) storage.epoch.fetch_add(1, std::memory_order_relaxed);
     must_finish = must_finish || storage.is_shared();

@@ -29,7 +29,8 @@ Ref<Storage> new_storage(Device device, int64_t bytes, bool pending) {
   Backend& backend = backend_for(device);
   auto storage = Ref<Storage>::adopt(new Storage(device, bytes, State::Pending));
   if (!pending) {
-    storage->make_resident(backend.allocate(device, bytes, thread_state.long_lived ? Lifetime::Long : Lifetime::Temporary));
+    storage->make_resident(
+        backend.allocate(device, bytes, thread_state.long_lived ? Lifetime::Long : Lifetime::Temporary));
   }
   return storage;
 }
@@ -64,7 +65,9 @@ BoundCall bind(const Call& call, Ref<Prepared> prepared, TensorList outputs, boo
     if (!tensor.defined()) return {};
     return {impl(tensor).storage, impl(tensor).offset * element_size(layout_of(tensor).dtype)};
   };
-  BoundCall bound{.prepared = std::move(prepared), .scalars = call.scalars, .creates_outputs = creates_outputs,
+  BoundCall bound{.prepared = std::move(prepared),
+                  .scalars = call.scalars,
+                  .creates_outputs = creates_outputs,
                   .op = thread_state.op};
   for (const Tensor& input : call.inputs) bound.inputs.push_back(place(input));
   for (const Tensor& output : outputs) bound.outputs.push_back(place(output));
@@ -107,7 +110,8 @@ void submit(const Call& call, Ref<Prepared> prepared, TensorList outputs, bool c
 Tensor new_output(const Prepared& prepared, size_t index) {
   const Layout& layout = prepared.signature.outputs[index];
   if (!layout.present) return {};
-  return make_tensor(new_storage(prepared.device, prepared.output_bytes[index], thread_state.recorder != nullptr), layout);
+  return make_tensor(new_storage(prepared.device, prepared.output_bytes[index], thread_state.recorder != nullptr),
+                     layout);
 }
 
 Tensor run_prepared(const Call& call, Ref<Prepared> prepared) {
@@ -133,7 +137,8 @@ bool needs_copy(const Call& call, const Tensor& input, TensorList outputs) {
 }
 
 void check_writable(const char* op, const Tensor& tensor) {
-  SORUS_CHECK(!impl(tensor).storage->read_only, "{}: the tensor shares the memory of a read-only array; clone() it first", op);
+  SORUS_CHECK(!impl(tensor).storage->read_only,
+              "{}: the tensor shares the memory of a read-only array; clone() it first", op);
 }
 
 void* host_access(const char* op, const Tensor& tensor, bool write) {
@@ -141,7 +146,8 @@ void* host_access(const char* op, const Tensor& tensor, bool write) {
   const Ref<Storage> storage = self.storage;
   SORUS_CHECK_AS(NotImplementedError, storage->state() != Storage::State::Meta, "{}: a meta tensor has no data", op);
   if (Recorder* recorder = thread_state.recorder) recorder->before_host_access(op, *storage);
-  SORUS_CHECK(storage->state() != Storage::State::Pending, "{}: the tensor comes from a recording that has not run", op);
+  SORUS_CHECK(storage->state() != Storage::State::Pending, "{}: the tensor comes from a recording that has not run",
+              op);
   await_access(*storage, write);
   return self.address();
 }
@@ -151,14 +157,16 @@ void* host_access(const char* op, const Tensor& tensor, bool write) {
 Outputs run(const Call& call) {
   Ref<Prepared> prepared = prepare(call, common_device(call), {});
   Outputs outputs;
-  for (size_t index = 0; index < prepared->output_bytes.size(); ++index) outputs.push_back(new_output(*prepared, index));
+  for (size_t index = 0; index < prepared->output_bytes.size(); ++index)
+    outputs.push_back(new_output(*prepared, index));
   submit(call, std::move(prepared), outputs, true);
   return outputs;
 }
 
 Tensor run_one(const Call& call) {
   Ref<Prepared> prepared = prepare(call, common_device(call), {});
-  if (prepared->output_bytes.size() != 1) [[unlikely]] return run(call)[0];
+  if (prepared->output_bytes.size() != 1) [[unlikely]]
+    return run(call)[0];
   return run_prepared(call, std::move(prepared));
 }
 

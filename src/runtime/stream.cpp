@@ -72,7 +72,8 @@ Event Stream::record_event() const {
 void Event::record(const Stream& stream) {
   auto mark = std::make_shared<Mark>();
   mark->time = std::make_shared<std::chrono::steady_clock::time_point>(std::chrono::steady_clock::now());
-  if (stream.queue_) mark->ticket = stream.queue_->push([time = mark->time] { *time = std::chrono::steady_clock::now(); });
+  if (stream.queue_)
+    mark->ticket = stream.queue_->push([time = mark->time] { *time = std::chrono::steady_clock::now(); });
   mark_ = std::move(mark);
 }
 

@@ -66,7 +66,8 @@ int available_cores() {
   cpu_set_t mask;
   if (sched_getaffinity(0, sizeof(mask), &mask) == 0) cores = CPU_COUNT(&mask);
 #endif
-  if (const auto quota = read_container_limits().cores) cores = static_cast<int>(std::min<double>(cores, std::ceil(*quota)));
+  if (const auto quota = read_container_limits().cores)
+    cores = static_cast<int>(std::min<double>(cores, std::ceil(*quota)));
   return std::max(cores, 1);
 }
 

@@ -59,6 +59,7 @@ def grad(
     grads = _C.grad(_as_list(outputs), sources, _as_list(grad_outputs), retain, bool(create_graph), unused)
     if materialize_grads:
         return tuple(
-            _ops.zeros_like(x, requires_grad=create_graph) if g is None else g for x, g in zip(sources, grads, strict=True)
+            _ops.zeros_like(x, requires_grad=create_graph) if g is None else g
+            for x, g in zip(sources, grads, strict=True)
         )
     return tuple(grads)

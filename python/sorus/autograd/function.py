@@ -65,10 +65,14 @@ class _Backward:
         results = tuple(result) if isinstance(result, (tuple, list)) else (result,)
         name, count = self.function.__name__, len(self.takes_gradient)
         if len(results) < count or any(extra is not None for extra in results[count:]):
-            raise RuntimeError(f"{name}.backward returned an incorrect number of gradients: expected {count}, got {len(results)}")
+            raise RuntimeError(
+                f"{name}.backward returned an incorrect number of gradients: expected {count}, got {len(results)}"
+            )
         for index, is_tensor in enumerate(self.takes_gradient):
             if not is_tensor and results[index] is not None:
-                raise RuntimeError(f"{name}.backward returned a gradient at position {index}, whose input is not a tensor")
+                raise RuntimeError(
+                    f"{name}.backward returned a gradient at position {index}, whose input is not a tensor"
+                )
         return results
 
 

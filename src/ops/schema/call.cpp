@@ -41,7 +41,8 @@ class Match {
       if (!found) return false;
     }
     if (next < arguments_.positional) {
-      return refuse("takes {} positional arguments but {} were given", {next - op_.is_method, arguments_.positional - op_.is_method});
+      return refuse("takes {} positional arguments but {} were given",
+                    {next - op_.is_method, arguments_.positional - op_.is_method});
     }
     return arguments_.keywords.empty() || read_remaining_keywords();
   }
@@ -113,7 +114,8 @@ class Match {
     std::optional<Scalar> always_strided;
     if (!read_option("dtype", Type::DType, options.dtype) || !read_option("device", Type::Device, options.device) ||
         !read_option("memory_format", Type::MemoryFormat, options.memory_format) ||
-        !read_option("requires_grad", Type::Bool, requires_grad) || !read_option("pin_memory", Type::Bool, pin_memory) ||
+        !read_option("requires_grad", Type::Bool, requires_grad) ||
+        !read_option("pin_memory", Type::Bool, pin_memory) ||
         !read_option("layout", Type::StorageFormat, always_strided)) {
       return false;
     }
@@ -144,8 +146,9 @@ class Match {
 };
 
 void check_castable(const Op& op, const Tensor& result, const Tensor& target) {
-  SORUS_CHECK(can_cast(result.dtype(), target.dtype()), "{}: result type {} can't be cast to the desired output type {}",
-              op.short_name, result.dtype(), target.dtype());
+  SORUS_CHECK(can_cast(result.dtype(), target.dtype()),
+              "{}: result type {} can't be cast to the desired output type {}", op.short_name, result.dtype(),
+              target.dtype());
 }
 
 Value invoke_in_place(const Op& op, const Overload& overload, Match& match) {

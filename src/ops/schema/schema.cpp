@@ -2,7 +2,7 @@
 
 #include <charconv>
 #include <deque>
-#include <limits>
+#include <memory>
 
 #include "core/check.h"
 #include "core/element.h"

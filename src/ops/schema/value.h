@@ -32,7 +32,7 @@ enum class Type : uint8_t {
   Device,
   MemoryFormat,
   Generator,
-  Options,  ///< The keywords dtype, layout, device, requires_grad, pin_memory and memory_format.
+  Options,        ///< The keywords dtype, layout, device, requires_grad, pin_memory and memory_format.
   StorageFormat,  ///< Only as the keyword layout.
 };
 
