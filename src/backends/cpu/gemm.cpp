@@ -14,9 +14,8 @@ class Gemm final : public Kernel {
   explicit Gemm(const GemmProblem& problem)
       : kernels_(gemm_kernels<T>()),
         plan_(plan_gemm(problem, {dtype_of<T>(), kernels_.lanes, kernels_.strip_rows, kernels_.panel_columns})),
-        a_by_columns_(!by_dots() && plan_.problem.a.matrix.row_stride == 1 && plan_.problem.a.matrix.column_stride > 1),
         c_by_columns_(plan_.problem.c.column_stride != 1),
-        a_(oriented(plan_.problem.a.matrix, a_by_columns_)),
+        a_(plan_.problem.a.matrix),
         b_(oriented(plan_.problem.b.matrix, by_dots())),
         addend_(oriented(plan_.problem.addend.matrix, c_by_columns_)),
         c_(oriented(plan_.problem.c, c_by_columns_)) {
@@ -86,11 +85,10 @@ class Gemm final : public Kernel {
 
   void lay_out_workspace() {
     const GemmProblem& p = plan_.problem;
-    const bool one_pass = plan_.block_depth == plan_.part_depth;
     const bool packs_b = plan_.method == GemmMethod::Packed || !b_.is_block();
     const int64_t band = std::min(kBandRows, p.rows);
     const int64_t width = round_up(plan_.most_columns(), by_dots() ? 1 : kernels_.panel_columns);
-    keeps_packed_ = plan_.method == GemmMethod::Packed && one_pass && plan_.tasks() > plan_.threads;
+    keeps_packed_ = plan_.method == GemmMethod::Packed && plan_.one_pass() && plan_.tasks() > plan_.threads;
     // An odd number of cache lines, so that the rows of a buffer spread over all sets.
     depth_stride_ = round_up(plan_.block_depth, 32) + 16;
     stage_stride_ = round_up(width, 32) + 16;
@@ -99,7 +97,8 @@ class Gemm final : public Kernel {
     if (keeps_packed_) buffers.add(sizeof(PackedTag) / sizeof(T));
     if (packs_b) packed_b_ = buffers.add(width * depth_stride_);
     if (plan_.pack_a) packed_a_ = buffers.add(band * depth_stride_);
-    if (plan_.staged && plan_.parts == 1) stage_ = buffers.add((one_pass ? band : plan_.most_rows()) * stage_stride_);
+    if (plan_.staged && plan_.parts == 1)
+      stage_ = buffers.add((plan_.one_pass() ? band : plan_.most_rows()) * stage_stride_);
     if (plan_.staged && c_by_columns_) transposed_ = buffers.add(band * width);
     if (p.has_addend && !addend_.is_block()) packed_addend_ = buffers.add(band * width);
     share_size_ = buffers.size();
@@ -149,7 +148,7 @@ class Gemm final : public Kernel {
       addend = {reinterpret_cast<const T*>(addend_at(operands, region)), p.addend.matrix.row_stride};
     }
     // Sums that are complete after one pass leave band by band, so one band's buffer serves them all.
-    const bool reuses_band = finishes && plan_.block_depth == plan_.part_depth;
+    const bool reuses_band = finishes && plan_.one_pass();
     const int64_t band_rows = finishes || plan_.pack_a ? kBandRows : region.rows;
 
     const int64_t end = std::min(p.depth, (part + 1) * plan_.part_depth);
@@ -178,9 +177,6 @@ class Gemm final : public Kernel {
     T* packed = share + packed_a_;
     if (!plan_.pack_a) {
       product.a = {reinterpret_cast<const T*>(source), a.row_stride, a.column_stride};
-    } else if (a_by_columns_) {
-      a_.read(source, product.depth, product.rows, {packed, product.rows});
-      product.a = {packed, 1, product.rows};
     } else {
       a_.read(source, product.rows, product.depth, {packed, depth_stride_});
       product.a = {packed, depth_stride_, 1};
@@ -243,8 +239,7 @@ class Gemm final : public Kernel {
 
   const GemmKernels<T>& kernels_;
   GemmPlan plan_;
-  /// Whether the operand is column-major, and so is accessed through its transpose.
-  bool a_by_columns_;
+  /// Whether `c` is column-major, so that it and the addend are accessed through their transposes.
   bool c_by_columns_;
   MatrixAccess<T> a_;
   MatrixAccess<T> b_;

@@ -41,6 +41,9 @@ struct BlockProduct {
   int64_t panel_stride = 0;
 };
 
+/// `dots` takes this many columns through all its strips while they are in cache. It is a multiple of each tile's.
+inline constexpr int64_t kDotGroup = 12;
+
 template <class T>
 struct GemmKernels {
   int64_t lanes;

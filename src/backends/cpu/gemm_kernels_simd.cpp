@@ -228,12 +228,10 @@ constexpr auto all_dot_strips(std::integer_sequence<int, kRows...>) {
 template <class T>
 void dots(const BlockProduct<T>& product) {
   static constexpr auto kStrips = all_dot_strips<T>(std::make_integer_sequence<int, kDotRows>());
-  // Every strip passes over these rows of `b` while they are in cache. It is a multiple of each tile's columns.
-  constexpr int64_t kGroup = 12;
-  for (int64_t column = 0; column < product.columns; column += kGroup) {
+  for (int64_t column = 0; column < product.columns; column += kDotGroup) {
     for (int64_t row = 0, rows = 0; row < product.rows; row += rows) {
       rows = next_strip(product.rows - row, kDotRows);
-      kStrips[rows - 1](product, row, column, HWY_MIN(column + kGroup, product.columns));
+      kStrips[rows - 1](product, row, column, HWY_MIN(column + kDotGroup, product.columns));
     }
   }
 }

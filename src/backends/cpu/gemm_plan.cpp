@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "sorus/runtime.h"
 
@@ -10,14 +11,19 @@ namespace sorus::cpu {
 namespace {
 
 // Costs are in cycles, where a core does one vector multiply-add a cycle. They need only rank the choices.
-constexpr double kCopyCycles = 2;       // to copy a vector
-constexpr double kTransposeCycles = 6;  // to transpose a vector's worth of elements
-constexpr double kGatherCycles = 1.5;   // to move a single element
-constexpr double kDotCycles = 5;        // to reduce and store one dot product
+constexpr double kCopyCycles = 6;        // to copy a vector
+constexpr double kTransposeCycles = 10;  // to transpose a vector's worth of elements
+constexpr double kGatherCycles = 1.5;    // to move a single element
+constexpr double kDotCycles = 5;         // to reduce and store one dot product
+constexpr double kFetchCycles = 1.5;     // to wait for a vector of an unpacked `a`
+constexpr double kRowCycles = 8;         // to start on a row of tiles
 constexpr double kTaskCycles = 400;
 
-/// The deepest block: rounding errors grow with it, and the passes over `c` with its inverse.
-constexpr int64_t kBlockDepth = 768;
+/// A sum up to this deep takes one pass over `c`. Deeper ones go in blocks that leave room in L2 for more columns.
+constexpr int64_t kOnePassDepth = 1024;
+constexpr int64_t kBlockDepth = 512;
+/// For an `a` that is costly to fetch. That is repeated for each block of columns, which can then be wider.
+constexpr int64_t kShallowDepth = 256;
 /// Dot products keep a sum in each lane, so they can go further.
 constexpr int64_t kDotDepth = 4096;
 /// Rows of `b` that are read side by side when it comes from memory unpacked. Prefetchers follow about this many.
@@ -25,7 +31,8 @@ constexpr int64_t kStreamDepth = 16;
 /// The least depth of a part, if a sum is split.
 constexpr int64_t kPartDepth = 1024;
 
-/// An unpacked `b` of up to this size counts as cached.
+/// An unpacked `b` of up to these sizes stays in L1, and in L2.
+constexpr int64_t kTinyBytes = 16 << 10;
 constexpr int64_t kCachedBytes = 512 << 10;
 /// The most rows for which `b` stays unpacked, when it is cached and when it is not.
 constexpr int64_t kCachedRows = 64;
@@ -34,9 +41,9 @@ constexpr int64_t kStreamedRows = 24;
 constexpr int64_t kScatteredLines = 64;
 
 constexpr int64_t kCyclesPerThread = 5000;
-/// More tasks than threads let a thread that is held up be helped, if they are long enough to bear their cost.
-constexpr int64_t kCyclesPerTask = 100000;
 constexpr int64_t kTasksPerThread = 8;
+/// The most rows whose sums a thread keeps in its buffer from pass to pass.
+constexpr int64_t kStagedRows = 512;
 
 /// The share of L2 for a block of `b`. The rest is for `a` and `c` as they pass through.
 int64_t block_bytes() {
@@ -93,14 +100,11 @@ class Planner {
     return kGatherCycles * rows * columns;
   }
 
-  /// `a` keeps its orientation when it is packed for `multiply`, which takes any strides.
-  double pack_a_cycles(int64_t rows) const {
-    const MatrixLayout& a = plan_.problem.a.matrix;
-    if (!plan_.pack_a) return 0;
-    if (plan_.method != GemmMethod::Dots && a.row_stride == 1) {
-      return read_cycles(a.transposed(), plan_.problem.depth, rows);
-    }
-    return read_cycles(a, rows, plan_.problem.depth);
+  /// Fetching a row of `a` and starting on its tiles, which each block of columns does anew.
+  double row_cycles(int64_t rows) const {
+    const GemmProblem& p = plan_.problem;
+    if (plan_.pack_a) return kRowCycles * rows + read_cycles(p.a.matrix, rows, p.depth);
+    return rows * (kRowCycles + kFetchCycles * p.depth / (is_scattered_ ? tile_.rows : tile_.lanes));
   }
 
   double pack_b_cycles(int64_t columns) const {
@@ -112,7 +116,7 @@ class Planner {
 
   double compute_cycles(int64_t rows, int64_t columns) const {
     const GemmProblem& p = plan_.problem;
-    double cycles = pack_a_cycles(rows);
+    double cycles = row_cycles(rows);
     if (plan_.staged) cycles += read_cycles(p.c, rows, columns);
     if (plan_.method == GemmMethod::Dots) {
       // Two operands are loaded for the sums of a tile, where `multiply` loads one.
@@ -132,13 +136,16 @@ class Planner {
       plan_.pack_a = !is_block(a);
       return;
     }
-    const bool is_small = p.depth * p.b.matrix.row_stride * element_size(tile_.dtype) <= kCachedBytes;
-    const bool in_place = is_block(p.b.matrix) && p.rows <= (is_small ? kCachedRows : kStreamedRows);
+    const int64_t bytes = p.depth * p.b.matrix.row_stride * element_size(tile_.dtype);
+    const bool is_small = bytes <= kCachedBytes;
+    const bool is_tiny = bytes <= kTinyBytes && p.b.matrix.row_stride % tile_.lanes == 0;
+    const bool in_place = is_block(p.b.matrix) && (is_tiny || p.rows <= (is_small ? kCachedRows : kStreamedRows));
     plan_.method = in_place ? GemmMethod::InPlace : GemmMethod::Packed;
     streams_ = in_place && !is_small && p.columns > tile_.columns;
-    // Steps along a column-major `a` each touch another line, and those crowd into few sets of the cache.
-    const bool scattered = a.column_stride * element_size(tile_.dtype) > 256 && p.depth > kScatteredLines && !streams_;
-    plan_.pack_a = a.dtype != tile_.dtype || scattered;
+    is_scattered_ = a.column_stride * element_size(tile_.dtype) > 256 && p.depth > kScatteredLines && !streams_;
+    // The widest tiles take long enough over a step to hide the wait for a line from L2.
+    const bool hides_wait = tile_.columns * element_size(tile_.dtype) >= 256;
+    plan_.pack_a = a.dtype != tile_.dtype || (is_scattered_ && !hides_wait);
   }
 
   void cut_depth() {
@@ -152,53 +159,65 @@ class Planner {
     const int64_t depth = std::max<int64_t>(p.depth, 1);
     plan_.part_depth = parts < 2 ? depth : round_up(ceil_div(depth, parts / 2 * 2), 16);
     plan_.parts = ceil_div(depth, plan_.part_depth);
-    const int64_t most = plan_.method == GemmMethod::Dots ? kDotDepth : streams_ ? kStreamDepth : kBlockDepth;
-    plan_.block_depth = even_piece(plan_.part_depth, most);
+    plan_.block_depth = even_piece(plan_.part_depth, depth_limit());
+  }
+
+  int64_t depth_limit() const {
+    if (plan_.method == GemmMethod::Dots) return kDotDepth;
+    if (streams_) return kStreamDepth;
+    if (plan_.pack_a || is_scattered_) return kShallowDepth;
+    return plan_.part_depth <= kOnePassDepth ? kOnePassDepth : kBlockDepth;
   }
 
   /// The widest block whose packed `b`, or else whose results, stay in the cache.
   int64_t column_limit() const {
     const GemmProblem& p = plan_.problem;
     const int64_t room = block_bytes() / element_size(tile_.dtype);
-    const int64_t by_results = room / 4 / std::min(p.rows, GemmPlan::kBandRows);
+    const int64_t by_results = room / (plan_.staged || streams_ ? 4 : 1) / std::min(p.rows, GemmPlan::kBandRows);
     if (plan_.method == GemmMethod::Packed) return std::min(room / plan_.block_depth, by_results);
     const bool packs = plan_.method == GemmMethod::Dots && !is_block(p.b.matrix.transposed());
     return packs ? room / 16 / plan_.block_depth : by_results;
   }
 
+  /// Blocks of rows are whole bands or strips, and neighbours do not share lines of `c`.
+  int64_t row_unit() const {
+    const GemmProblem& p = plan_.problem;
+    if (plan_.method == GemmMethod::Dots || streams_) return p.rows;
+    if (p.c.column_stride != 1 || plan_.pack_a) return p.rows > 256 ? GemmPlan::kBandRows : 16;
+    return p.rows > 64 ? tile_.rows : 2;
+  }
+
+  /// The cycles until the last thread is done.
+  double duration(int64_t row_blocks, int64_t column_blocks) const {
+    const GemmProblem& p = plan_.problem;
+    const int64_t turns = ceil_div(p.batches * plan_.parts * row_blocks * column_blocks, plan_.threads);
+    const int64_t width = largest_block(column_blocks, p.columns, plan_.column_unit);
+    const double task = compute_cycles(largest_block(row_blocks, p.rows, plan_.row_unit), width) / plan_.parts;
+    // A thread keeps its packed block for its next task, if that is all of `b` that the task needs.
+    const int64_t packs = plan_.one_pass() ? ceil_div(turns, row_blocks) : turns;
+    // Cores differ in speed, and a thread can help another only by whole tasks.
+    const double waiting = plan_.threads > 1 && !streams_ ? task / 20 : 0;
+    return turns * (task + kTaskCycles) + packs * pack_b_cycles(width) / plan_.parts + waiting;
+  }
+
   void cut_output() {
     const GemmProblem& p = plan_.problem;
-    const bool by_dots = plan_.method == GemmMethod::Dots;
-    const bool one_pass = plan_.block_depth == plan_.part_depth;
-    const int64_t matrices = p.batches * plan_.parts;
-    const double total = cycles() * p.batches;
-    plan_.threads = threads_for_cycles(total);
-    // Neighbouring tasks must not share lines of `c`.
-    plan_.row_unit = by_dots ? p.rows : p.c.column_stride != 1 || plan_.pack_a ? 16 : tile_.rows;
-    if (!by_dots && p.rows <= 64 && plan_.row_unit == tile_.rows) plan_.row_unit = 2;
-    if (p.rows > 256 && plan_.row_unit == 16) plan_.row_unit = GemmPlan::kBandRows;
-    if (streams_) plan_.row_unit = p.rows;
-    plan_.column_unit = by_dots ? 12 : tile_.columns;
-
-    const auto rounds = static_cast<int64_t>(
-        std::clamp<double>(total / plan_.threads / kCyclesPerTask, 1, streams_ ? 1 : kTasksPerThread));
-    const int64_t wanted = plan_.threads == 1 ? 1 : ceil_div(plan_.threads * rounds, matrices);
+    plan_.threads = threads_for_cycles(cycles() * p.batches);
+    plan_.row_unit = row_unit();
+    plan_.column_unit = plan_.method == GemmMethod::Dots ? kDotGroup : tile_.columns;
     const int64_t row_units = ceil_div(p.rows, plan_.row_unit);
     const int64_t column_units = ceil_div(p.columns, plan_.column_unit);
-    const int64_t least_rows = plan_.staged && !one_pass ? ceil_div(p.rows, 512) : 1;
-    const int64_t least = ceil_div(column_units, std::max<int64_t>(1, column_limit() / plan_.column_unit));
+    const int64_t least_rows = plan_.staged && !plan_.one_pass() ? ceil_div(p.rows, kStagedRows) : 1;
+    const int64_t least_columns = ceil_div(column_units, std::max<int64_t>(1, column_limit() / plan_.column_unit));
 
-    double best = 0;
-    for (int64_t columns = least; columns <= std::min(column_units, std::max(least + 1, wanted)); ++columns) {
-      const int64_t fewest = std::min(row_units, std::max(least_rows, ceil_div(wanted, columns)));
-      for (int64_t rows = fewest; rows <= std::min(row_units, fewest + 1); ++rows) {
-        const int64_t turns = ceil_div(matrices * rows * columns, plan_.threads);
-        const int64_t width = largest_block(columns, p.columns, plan_.column_unit);
-        // A thread keeps its packed block for its next task, if that is all of `b` that the task needs.
-        const int64_t packs = one_pass ? ceil_div(turns, rows) : turns;
-        const double task = compute_cycles(largest_block(rows, p.rows, plan_.row_unit), width) / plan_.parts;
-        const double time = turns * (task + kTaskCycles) + packs * pack_b_cycles(width) / plan_.parts;
-        if (best == 0 || time < best) {
+    double best = INFINITY;
+    const int64_t most_turns = plan_.threads == 1 || streams_ ? 1 : kTasksPerThread;
+    for (int64_t turns = 1; turns <= most_turns; turns *= 2) {
+      const int64_t wanted = ceil_div(plan_.threads * turns, p.batches * plan_.parts);
+      const int64_t most_columns = std::min(column_units, std::max(least_columns + 1, wanted));
+      for (int64_t columns = least_columns; columns <= most_columns; ++columns) {
+        const int64_t rows = std::min(row_units, std::max(least_rows, ceil_div(wanted, columns)));
+        if (const double time = duration(rows, columns); time < best) {
           best = time;
           plan_.row_blocks = rows;
           plan_.column_blocks = columns;
@@ -212,6 +231,8 @@ class Planner {
   GemmPlan plan_;
   /// Whether an unpacked `b` is too large for the cache.
   bool streams_ = false;
+  /// Whether each step along `a` touches another line, and more of them than L1 keeps.
+  bool is_scattered_ = false;
 };
 
 /// The stride of a dimension of size 1 means nothing, so it is set to what suits the kernels best.

@@ -57,6 +57,7 @@ struct GemmPlan {
   int64_t column_blocks;
   int threads;
 
+  bool one_pass() const { return block_depth == part_depth; }
   int64_t tasks() const { return problem.batches * parts * row_blocks * column_blocks; }
   int64_t first_row(int64_t block) const;
   int64_t first_column(int64_t block) const;
