@@ -1,9 +1,9 @@
-// What convolution and pooling share: their kernels take batches of 2-d images, whatever the op was given.
+// What the ops on images share. Their kernels take batches of 2-d images, whatever the op was given.
 #pragma once
 
 #include "core/check.h"
 #include "core/tensor_impl.h"
-#include "primitives/convolution.h"
+#include "primitives/window.h"
 #include "sorus/ops/view.h"
 
 namespace sorus {
@@ -31,6 +31,13 @@ class Spatial {
     return {dims_ == 1 ? neutral : values.front(), values.back()};
   }
 
+  /// Throws unless only the batch is empty, if anything is.
+  void check_filled(const Tensor& input) const {
+    for (const int64_t size : input.sizes().last(dims_ + 1)) {
+      SORUS_CHECK(size > 0, "{}: only the batch may be empty, but got an input of shape {}", op_, input.sizes());
+    }
+  }
+
   Tensor with_height(const Tensor& tensor) const { return dims_ == 1 ? unsqueeze(tensor, -2) : tensor; }
   Tensor to_images(const Tensor& input) const { return with_height(batched_ ? input : unsqueeze(input, 0)); }
   Tensor from_images(const Tensor& images) const {
@@ -44,8 +51,7 @@ class Spatial {
   bool batched_;
 };
 
-inline bool is_channels_last(const Tensor& tensor) {
-  return layout_of(tensor).suggest_memory_format() == MemoryFormat::ChannelsLast;
-}
+inline MemoryFormat suggested_format(const Tensor& tensor) { return layout_of(tensor).suggest_memory_format(); }
+inline bool is_channels_last(const Tensor& tensor) { return suggested_format(tensor) == MemoryFormat::ChannelsLast; }
 
 }  // namespace sorus

@@ -3,14 +3,10 @@
 // any strides and one dtype. Whatever a window reaches outside the input counts as zero.
 #pragma once
 
-#include <array>
-
 #include "primitives/primitive.h"
+#include "primitives/window.h"
 
 namespace sorus::prim {
-
-/// A value for the height and one for the width.
-using Pair = std::array<int64_t, 2>;
 
 struct ConvolutionAttributes {
   Pair stride;

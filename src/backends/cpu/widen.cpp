@@ -40,7 +40,7 @@ struct Conversion {
 
 }  // namespace
 
-KernelPtr prepare_widened(const Signature& signature, Prepare prepare) {
+KernelPtr prepare_widened(const Signature& signature, FunctionRef<KernelPtr(const Signature&)> prepare) {
   Signature wide = signature;
   std::vector<Conversion> loads, stores;
   int64_t bytes = 0;

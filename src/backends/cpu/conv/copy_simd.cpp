@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "backends/cpu/conv/loops.h"
+#include "backends/cpu/gemm_kernels.h"
 #include "backends/cpu/isa.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -74,61 +75,22 @@ void copy_every_other(const float* source, float* target, Extent outer, Extent i
   }
 }
 
-/// Separating even from odd elements, once for each bit of the lane index, transposes a square of vectors.
-HWY_INLINE void transpose_square(Vec (&rows)[kLanes]) {
-#pragma GCC unroll 4
-  for (int64_t round = 1; round < kLanes; round *= 2) {
-    Vec next[kLanes];
-#pragma GCC unroll 8
-    for (int64_t i = 0; i < kLanes / 2; ++i) {
-      next[i] = hn::ConcatEven(simd::Tag(), rows[2 * i + 1], rows[2 * i]);
-      next[i + kLanes / 2] = hn::ConcatOdd(simd::Tag(), rows[2 * i + 1], rows[2 * i]);
-    }
-#pragma GCC unroll 16
-    for (int64_t i = 0; i < kLanes; ++i) rows[i] = next[i];
-  }
-}
+#endif
 
 /// The source is contiguous along `outer`, and the target along `inner`.
 void copy_transposed(const float* source, float* target, Extent outer, Extent inner) {
-  const int64_t height = std::min(kLanes, outer.count), width = std::min(kLanes, inner.count);
-  for (int64_t next_row = 0; next_row < outer.count; next_row += kLanes) {
-    const int64_t row = std::min(next_row, outer.count - height);
-    for (int64_t next_column = 0; next_column < inner.count; next_column += kLanes) {
-      const int64_t column = std::min(next_column, inner.count - width);
-      const float* from = source + row + column * inner.source;
-      float* to = target + row * outer.target + column;
-      Vec square[kLanes];
-      if (height == kLanes && width == kLanes) {
-#pragma GCC unroll 16
-        for (int64_t i = 0; i < kLanes; ++i) square[i] = simd::load(from + i * inner.source);
-        transpose_square(square);
-#pragma GCC unroll 16
-        for (int64_t i = 0; i < kLanes; ++i) simd::store(square[i], to + i * outer.target);
-      } else {
-#pragma GCC unroll 16
-        for (int64_t i = 0; i < kLanes; ++i) {
-          square[i] = i < width ? simd::load(from + i * inner.source, height) : simd::splat(0);
-        }
-        transpose_square(square);
-#pragma GCC unroll 16
-        for (int64_t i = 0; i < kLanes; ++i) {
-          if (i < height) simd::store(square[i], to + i * outer.target, width);
-        }
-      }
-    }
-  }
+  static const auto transpose = gemm_kernels<float>().transpose;
+  transpose(inner.count, outer.count, {source, inner.source}, {target, outer.target});
 }
 
-#endif
-
 /// Picks the loop for the last two of `extents`, and may move another dimension to be the last but one.
-CopyPlane choose_loop([[maybe_unused]] Extent (&extents)[4]) {
+CopyPlane choose_loop(Extent (&extents)[4]) {
   const Extent inner = extents[3];
   if (inner.target != 1 || inner.count < 3) return copy_elements;
   if (inner.source == 1) return copy_runs;
 #if HWY_TARGET != HWY_SCALAR
   if (inner.source == 2) return copy_every_other;
+#endif
   for (int dim = 0; dim < 3; ++dim) {
     const int64_t square = std::min(kLanes, extents[dim].count) * std::min(kLanes, inner.count);
     if (extents[dim].source == 1 && square >= 4 * kLanes) {
@@ -136,7 +98,6 @@ CopyPlane choose_loop([[maybe_unused]] Extent (&extents)[4]) {
       return copy_transposed;
     }
   }
-#endif
   return copy_elements;
 }
 

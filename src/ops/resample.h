@@ -1,0 +1,15 @@
+#pragma once
+
+#include "primitives/resample.h"
+#include "sorus/tensor.h"
+
+namespace sorus {
+
+/// Applies each step to its dimension, in the cheapest order. The result is dense in `format`. Narrow floats are
+/// rounded only once.
+Tensor resample(const Tensor& input, ListView<prim::ResampleAttributes> steps, MemoryFormat format);
+
+/// The means of adaptive windows, which bring the last dimensions to `sizes`.
+Tensor adaptive_mean(const Tensor& input, IntList sizes, MemoryFormat format);
+
+}  // namespace sorus
