@@ -5,6 +5,7 @@
 #include "ops/autocast.h"
 #include "ops/schema/row.h"
 #include "ops/spatial.h"
+#include "primitives/convolution.h"
 #include "sorus/ops/copy.h"
 #include "sorus/ops/reduction.h"
 
