@@ -61,7 +61,7 @@ class Operands {
       const int reads = op_.derivatives[i].reads;
       if ((reads & ~reads_) != 0 && inputs_[i].defined() && needs_grad(inputs_[i])) reads_ |= reads;
     }
-    for (size_t i = 0; i < arguments_.size(); ++i) {
+    for (size_t i = 0; i < kMaxArity; ++i) {
       if (!inputs_[i].defined()) reads_ &= ~(1 << i);
       if ((reads_ >> i & 1) != 0) saved_.push_back(target.defined() ? preserve(inputs_[i], target) : inputs_[i]);
     }

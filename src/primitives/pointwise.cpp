@@ -14,7 +14,7 @@ bool accepts(DTypeRule rule, DType dtype) {
 
 /// Negative if dimension `a` belongs inside `b`, positive if outside, and zero if no input tells. The first input that
 /// is broadcast along neither decides.
-int compare_dims(const std::vector<Layout>& inputs, IntList sizes, int64_t a, int64_t b) {
+int compare_dims(ListView<Layout> inputs, IntList sizes, int64_t a, int64_t b) {
   for (const Layout& input : inputs) {
     if (!input.present) continue;
     const auto stride = [&](int64_t dim) -> int64_t {
@@ -28,8 +28,31 @@ int compare_dims(const std::vector<Layout>& inputs, IntList sizes, int64_t a, in
   return 0;
 }
 
-/// Strides without gaps that keep the inputs' order of dimensions, as PyTorch chooses them.
-Shape result_strides(const std::vector<Layout>& inputs, IntList sizes) {
+void infer_pointwise(Signature& signature) {
+  const auto [formula, common] = signature.attributes.as<PointwiseAttributes>();
+  const char* name = info(formula).name;
+  SORUS_CHECK_AS(NotImplementedError, accepts(info(formula).rule, common),
+                 "{}: not implemented for {}; convert the operands to another dtype first", name, common);
+  Shape sizes;
+  for (const Layout& input : signature.inputs) {
+    if (input.present) sizes = broadcast_sizes(name, sizes, input.sizes);
+  }
+  checked_numel(name, sizes);
+  const DType dtype = gives_bools(info(formula).rule) ? DType::Bool : common;
+  if (signature.outputs.empty()) {
+    signature.outputs.push_back({.dtype = dtype, .sizes = sizes, .strides = result_strides(signature.inputs, sizes)});
+    return;
+  }
+  const Layout& output = signature.outputs[0];
+  SORUS_CHECK(output.sizes == sizes, "{}: the target has shape {}, but the operands broadcast to shape {}", name,
+              output.sizes, sizes);
+  SORUS_CHECK(can_cast(dtype, output.dtype), "{}: result type {} can't be cast to the target's type {}", name, dtype,
+              output.dtype);
+}
+
+}  // namespace
+
+Shape result_strides(ListView<Layout> inputs, IntList sizes) {
   for (const MemoryFormat format : {MemoryFormat::Contiguous, MemoryFormat::ChannelsLast}) {
     const auto has_format = [&](const Layout& input) {
       return input.present && IntList(input.sizes) == sizes && input.is_contiguous(format);
@@ -57,30 +80,6 @@ Shape result_strides(const std::vector<Layout>& inputs, IntList sizes) {
   }
   return strides;
 }
-
-void infer_pointwise(Signature& signature) {
-  const auto [formula, common] = signature.attributes.as<PointwiseAttributes>();
-  const char* name = info(formula).name;
-  SORUS_CHECK_AS(NotImplementedError, accepts(info(formula).rule, common),
-                 "{}: not implemented for {}; convert the operands to another dtype first", name, common);
-  Shape sizes;
-  for (const Layout& input : signature.inputs) {
-    if (input.present) sizes = broadcast_sizes(name, sizes, input.sizes);
-  }
-  checked_numel(name, sizes);
-  const DType dtype = gives_bools(info(formula).rule) ? DType::Bool : common;
-  if (signature.outputs.empty()) {
-    signature.outputs.push_back({.dtype = dtype, .sizes = sizes, .strides = result_strides(signature.inputs, sizes)});
-    return;
-  }
-  const Layout& output = signature.outputs[0];
-  SORUS_CHECK(output.sizes == sizes, "{}: the target has shape {}, but the operands broadcast to shape {}", name,
-              output.sizes, sizes);
-  SORUS_CHECK(can_cast(dtype, output.dtype), "{}: result type {} can't be cast to the target's type {}", name, dtype,
-              output.dtype);
-}
-
-}  // namespace
 
 const Primitive pointwise = {"pointwise", kElementwise, infer_pointwise};
 const Primitive checked_pointwise = {"checked_pointwise", kElementwise | kChecksValues, infer_pointwise};

@@ -66,6 +66,9 @@ inline constexpr double kGeluLinear = 4 * kNormalPeak;
 inline constexpr double kGeluCubic = 0.044715 * kGeluLinear;
 }  // namespace constants
 
+/// Strides without gaps that keep the inputs' order of dimensions, as PyTorch chooses them.
+Shape result_strides(ListView<Layout> inputs, IntList sizes);
+
 struct PointwiseAttributes {
   Formula formula;
   DType common;
