@@ -52,6 +52,7 @@ from sorus._modes import (
 )
 from sorus._ops import *  # noqa: F403
 from sorus._serialization import load, save
+from sorus._shapes import broadcast_shapes
 from sorus._tensor import Tensor
 from sorus._types import (
     Size,

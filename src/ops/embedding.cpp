@@ -1,7 +1,7 @@
 #include "autograd/tape.h"
 #include "core/check.h"
+#include "ops/index_selection.h"
 #include "ops/schema/row.h"
-#include "ops/selection.h"
 #include "sorus/ops/copy.h"
 #include "sorus/ops/creation.h"
 #include "sorus/ops/indexing.h"

@@ -1,8 +1,8 @@
 // Ops that read or write along one dimension by index, or by position in row-major order.
 #include "core/check.h"
 #include "core/element.h"
+#include "ops/index_selection.h"
 #include "ops/schema/row.h"
-#include "ops/selection.h"
 #include "sorus/ops/copy.h"
 #include "sorus/ops/creation.h"
 #include "sorus/ops/indexing.h"

@@ -2,9 +2,9 @@
 
 #include "autograd/tape.h"
 #include "core/check.h"
+#include "ops/index_selection.h"
 #include "ops/schema/row.h"
-#include "ops/selection.h"
-#include "ops/window.h"
+#include "ops/subview.h"
 #include "sorus/ops/copy.h"
 #include "sorus/ops/creation.h"
 #include "sorus/ops/pointwise.h"
@@ -65,7 +65,7 @@ Tensor source_positions(const Margins& margins, PadMode mode, Device device) {
 Tensor constant_pad_nd(const Tensor& input, IntList widths, Scalar value) {
   const auto all = margins_of(input, widths);
   Shape sizes = input.sizes();
-  Window from = Window::of(input);
+  Subview from = Subview::of(input);
   bool grows = false;
   for (const Margins& margins : all) {
     SORUS_CHECK(margins.kept() >= 0, "pad: the widths {} crop more than there is of shape {}", widths, input.sizes());
@@ -77,7 +77,7 @@ Tensor constant_pad_nd(const Tensor& input, IntList widths, Scalar value) {
   Tensor out =
       grows ? new_full(input, sizes, value, {.memory_format = layout_of(input).suggest_memory_format()}) : clone(kept);
   if (grows) {
-    Window into = Window::of(out);
+    Subview into = Subview::of(out);
     for (const Margins& m : all) into.slice(m.dim, m.added_before(), m.added_before() + m.kept(), 1);
     copy_(alias(out, {out.dtype(), into.sizes, into.strides}, into.offset), kept);
   }

@@ -4,7 +4,7 @@
 #include "autograd/tape.h"
 #include "core/check.h"
 #include "ops/schema/row.h"
-#include "ops/window.h"
+#include "ops/subview.h"
 #include "sorus/ops/creation.h"
 #include "sorus/ops/shape.h"
 #include "sorus/ops/view.h"
@@ -32,20 +32,20 @@ void record_pieces(const char* name, const Tensor& input, TensorList pieces, int
 
 std::vector<Tensor> split_with_sizes(const Tensor& input, IntList split_sizes, int64_t dim) {
   dim = dim_to_split("split", input, dim);
-  Window window = Window::of(input);
+  Subview subview = Subview::of(input);
   int64_t total = 0;
   for (const int64_t size : split_sizes) {
     SORUS_CHECK(size >= 0, "split: the sizes must not be negative, but they are {}", split_sizes);
     total = checked_add("split", total, size);
   }
-  SORUS_CHECK(total == window.sizes[dim], "split: the sizes {} do not add up to {}, the size of dimension {}",
-              split_sizes, window.sizes[dim], dim);
+  SORUS_CHECK(total == subview.sizes[dim], "split: the sizes {} do not add up to {}, the size of dimension {}",
+              split_sizes, subview.sizes[dim], dim);
   std::vector<Tensor> pieces;
   pieces.reserve(split_sizes.size());
   for (const int64_t size : split_sizes) {
-    window.sizes[dim] = size;
-    pieces.push_back(make_view(input, window.sizes, window.strides, window.offset, true));
-    window.offset += size * window.strides[dim];
+    subview.sizes[dim] = size;
+    pieces.push_back(make_view(input, subview.sizes, subview.strides, subview.offset, true));
+    subview.offset += size * subview.strides[dim];
   }
   record_pieces("SplitBackward", input, pieces, dim, cat);
   return pieces;
@@ -87,13 +87,13 @@ std::vector<Tensor> tensor_split(const Tensor& input, int64_t sections, int64_t 
 std::vector<Tensor> unbind(const Tensor& input, int64_t dim) {
   SORUS_CHECK_AS(IndexError, input.dim() > 0, "unbind: a 0-d tensor has no dimension to remove");
   dim = wrap_dim("unbind", dim, input.dim());
-  Window window = Window::of(input);
-  const int64_t count = window.sizes[dim], stride = window.strides[dim];
-  window.remove(dim);
+  Subview subview = Subview::of(input);
+  const int64_t count = subview.sizes[dim], stride = subview.strides[dim];
+  subview.remove(dim);
   std::vector<Tensor> pieces;
   pieces.reserve(count);
   for (int64_t i = 0; i < count; ++i) {
-    pieces.push_back(make_view(input, window.sizes, window.strides, window.offset + i * stride, true));
+    pieces.push_back(make_view(input, subview.sizes, subview.strides, subview.offset + i * stride, true));
   }
   record_pieces("UnbindBackward", input, pieces, dim, stack);
   return pieces;

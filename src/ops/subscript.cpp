@@ -4,9 +4,9 @@
 #include "autograd/tape.h"
 #include "core/check.h"
 #include "core/element.h"
+#include "ops/index_selection.h"
 #include "ops/schema/row.h"
-#include "ops/selection.h"
-#include "ops/window.h"
+#include "ops/subview.h"
 #include "sorus/ops/copy.h"
 #include "sorus/ops/creation.h"
 #include "sorus/ops/indexing.h"
@@ -50,19 +50,19 @@ bool changes_view(const Index& item) {
   return item.kind() == Kind::Tensor ? item.tensor().dim() == 0 : item.kind() != Kind::Ellipsis;
 }
 
-/// Narrows `window` by the basic items, and lists the others in `picks`.
-void apply_items(const char* op, IndexList items, int64_t left_over, Device device, Window& window, Picks& picks) {
+/// Narrows `subview` by the basic items, and lists the others in `picks`.
+void apply_items(const char* op, IndexList items, int64_t left_over, Device device, Subview& subview, Picks& picks) {
   picks.clear();
   int64_t dim = 0, source_dim = 0;
   for (const Index& item : items) {
     const Tensor& tensor = item.tensor();
     switch (item.kind()) {
-      case Kind::Integer: window.select(op, dim, item.integer(), source_dim++); break;
+      case Kind::Integer: subview.select(op, dim, item.integer(), source_dim++); break;
       case Kind::Slice: {
         const Slice& range = item.slice();
         SORUS_CHECK_AS(ValueError, range.step > 0, "{}: a slice's step must be positive, but it is {}; flip reverses",
                        op, range.step);
-        window.slice(dim++, range.start, range.stop, range.step);
+        subview.slice(dim++, range.start, range.stop, range.step);
         ++source_dim;
         break;
       }
@@ -70,9 +70,9 @@ void apply_items(const char* op, IndexList items, int64_t left_over, Device devi
         source_dim += left_over;
         dim += std::exchange(left_over, 0);
         break;
-      case Kind::NewAxis: window.unsqueeze(dim++); break;
+      case Kind::NewAxis: subview.unsqueeze(dim++); break;
       case Kind::Bool:
-        window.unsqueeze(dim);
+        subview.unsqueeze(dim);
         picks.push_back({dim++, zeros(item.integer(), {.dtype = DType::Int64, .device = device})});
         break;
       case Kind::Tensor:
@@ -82,10 +82,10 @@ void apply_items(const char* op, IndexList items, int64_t left_over, Device devi
           dim += count;
           source_dim += count;
         } else if (is_mask(tensor)) {
-          window.unsqueeze(dim);
+          subview.unsqueeze(dim);
           picks.push_back({dim++, unsqueeze(tensor, 0)});
         } else {  // It counts as an integer, so the result is a view, and which one depends on the value.
-          window.select(op, dim, tensor.is_meta() ? 0 : tensor.item<int64_t>(), source_dim++);
+          subview.select(op, dim, tensor.is_meta() ? 0 : tensor.item<int64_t>(), source_dim++);
         }
         break;
     }
@@ -95,11 +95,11 @@ void apply_items(const char* op, IndexList items, int64_t left_over, Device devi
 /// The view that the basic items make: `input` itself if they leave it as it is.
 Tensor basic_view(const char* op, const Tensor& input, IndexList items, Picks& picks) {
   const int64_t left_over = dims_left_over(op, input, items);
-  const auto narrow = [&](Window& window) { apply_items(op, items, left_over, input.device(), window, picks); };
+  const auto narrow = [&](Subview& subview) { apply_items(op, items, left_over, input.device(), subview, picks); };
   if (std::any_of(items.begin(), items.end(), changes_view)) {
-    return window_view(items.back().kind() == Kind::Integer ? "SelectBackward" : "SliceBackward", input, narrow);
+    return make_subview(items.back().kind() == Kind::Integer ? "SelectBackward" : "SliceBackward", input, narrow);
   }
-  Window whole = Window::of(input);
+  Subview whole = Subview::of(input);
   narrow(whole);
   return input;
 }

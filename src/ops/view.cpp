@@ -6,7 +6,7 @@
 #include "autograd/tape.h"
 #include "core/check.h"
 #include "ops/schema/row.h"
-#include "ops/window.h"
+#include "ops/subview.h"
 #include "sorus/ops/copy.h"
 
 namespace sorus {
@@ -94,10 +94,10 @@ Tensor view(const Tensor& input, IntList sizes) {
 Tensor view_as(const Tensor& input, const Tensor& other) { return view(input, other.sizes()); }
 
 Tensor view_dtype(const Tensor& input, DType dtype) {
-  Window window = Window::of(input);
+  Subview subview = Subview::of(input);
   const int64_t from = element_size(input.dtype()), to = element_size(dtype);
   if (from != to) {
-    SORUS_CHECK(input.dim() > 0 && window.strides.back() == 1,
+    SORUS_CHECK(input.dim() > 0 && subview.strides.back() == 1,
                 "view: reading {} as {} needs a last dimension of stride 1, but the strides are {}", input.dtype(),
                 dtype, input.strides());
     const auto rescale = [&](int64_t& elements) {
@@ -108,12 +108,12 @@ Tensor view_dtype(const Tensor& input, DType dtype) {
                   input.dtype(), dtype, to / from, input.sizes(), input.strides(), input.storage_offset());
       elements = bytes / to;
     };
-    rescale(window.sizes.back());
-    rescale(window.offset);
-    for (int64_t dim = 0; dim + 1 < input.dim(); ++dim) rescale(window.strides[dim]);
-    checked_numel("view", window.sizes);
+    rescale(subview.sizes.back());
+    rescale(subview.offset);
+    for (int64_t dim = 0; dim + 1 < input.dim(); ++dim) rescale(subview.strides[dim]);
+    checked_numel("view", subview.sizes);
   }
-  return alias(input, {dtype, window.sizes, window.strides}, window.offset);
+  return alias(input, {dtype, subview.sizes, subview.strides}, subview.offset);
 }
 
 Tensor reshape(const Tensor& input, IntList sizes) {
@@ -207,15 +207,15 @@ Tensor permute(const Tensor& input, IntList dims) {
 }
 
 Tensor transpose(const Tensor& input, int64_t dim0, int64_t dim1) {
-  Window window = Window::of(input);
-  const auto rank = static_cast<int64_t>(window.sizes.size());
+  Subview subview = Subview::of(input);
+  const auto rank = static_cast<int64_t>(subview.sizes.size());
   dim0 = wrap_dim("transpose", dim0, rank);
   dim1 = wrap_dim("transpose", dim1, rank);
   if (dim0 != dim1) {
-    std::swap(window.sizes[dim0], window.sizes[dim1]);
-    std::swap(window.strides[dim0], window.strides[dim1]);
+    std::swap(subview.sizes[dim0], subview.sizes[dim1]);
+    std::swap(subview.strides[dim0], subview.strides[dim1]);
   }
-  Tensor out = make_view(input, std::move(window.sizes), std::move(window.strides), window.offset);
+  Tensor out = make_view(input, std::move(subview.sizes), std::move(subview.strides), subview.offset);
   if (needs_grad(input)) {
     record("TransposeBackward", input, out, {},
            [dim0, dim1](Backward& back) { back.set(0, transpose(back.grad(), dim0, dim1)); });
@@ -256,19 +256,19 @@ Tensor squeeze(const Tensor& input) {
 }
 
 Tensor squeeze(const Tensor& input, IntList dims) {
-  Window window = Window::of(input);
+  Subview subview = Subview::of(input);
   uint64_t chosen = 0;
   for (const int64_t dim : wrap_dims("squeeze", dims, input.dim())) chosen |= uint64_t{1} << dim;
   for (int64_t dim = input.dim(); dim-- > 0;) {
-    if ((chosen >> dim & 1) != 0 && window.sizes[dim] == 1) window.remove(dim);
+    if ((chosen >> dim & 1) != 0 && subview.sizes[dim] == 1) subview.remove(dim);
   }
-  return reshaped("SqueezeBackward", input, std::move(window.sizes), std::move(window.strides));
+  return reshaped("SqueezeBackward", input, std::move(subview.sizes), std::move(subview.strides));
 }
 
 Tensor unsqueeze(const Tensor& input, int64_t dim) {
-  Window window = Window::of(input);
-  window.unsqueeze(wrap_dim("unsqueeze", dim, input.dim() + 1));
-  return reshaped("UnsqueezeBackward", input, std::move(window.sizes), std::move(window.strides));
+  Subview subview = Subview::of(input);
+  subview.unsqueeze(wrap_dim("unsqueeze", dim, input.dim() + 1));
+  return reshaped("UnsqueezeBackward", input, std::move(subview.sizes), std::move(subview.strides));
 }
 
 Tensor atleast_1d(const Tensor& input) { return input.dim() >= 1 ? input : unsqueeze(input, 0); }

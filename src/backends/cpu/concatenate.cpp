@@ -1,78 +1,52 @@
 #include "primitives/concatenate.h"
 
-#include <cstring>
-
-#include "backends/cpu/convert.h"
+#include "backends/cpu/block_loop.h"
 #include "backends/cpu/registry.h"
-#include "backends/cpu/strided_loop.h"
 #include "runtime/parallel.h"
 
 namespace sorus::cpu {
 namespace {
 
-constexpr int64_t kTaskBytes = 128 * 1024;
+constexpr int64_t kBlockElements = 16384;
+constexpr int64_t kTaskElements = 32768;
 
-/// The inputs' elements are numbered one input after another, and a task copies a range of those numbers.
-class Concatenate final : public Kernel {
- public:
-  explicit Concatenate(const Signature& signature)
-      : width_(element_size(signature.outputs[0].dtype)),
-        copy_strided_(converter(signature.outputs[0].dtype, signature.outputs[0].dtype)) {
-    const int64_t dim = signature.attributes.as<prim::ConcatenateAttributes>().dim;
-    const Layout& output = signature.outputs[0];
-    int64_t position = 0;
-    for (size_t i = 0; i < signature.inputs.size(); ++i) {
-      const Layout& input = signature.inputs[i];
-      if (input.numel() == 0) continue;
-      parts_.push_back(
-          {StridedLoop(input.sizes, {output.strides, input.strides}), i, position * output.strides[dim], numel_});
-      position += input.sizes[dim];
-      numel_ += input.numel();
-    }
-  }
-
-  void launch(const Launch& launch) const override {
-    parallel_for(numel_, kTaskBytes / width_, [&](int64_t begin, int64_t end) {
-      auto part =
-          std::partition_point(parts_.begin(), parts_.end(), [&](const Part& p) { return p.first <= begin; }) - 1;
-      for (; part != parts_.end() && part->first < end; ++part) {
-        copy(*part, launch, std::max<int64_t>(begin - part->first, 0), std::min(end - part->first, part->loop.numel()));
-      }
-    });
-  }
-
- private:
-  struct Part {
-    StridedLoop loop;
-    size_t input;
-    int64_t output_offset;
-    int64_t first;  ///< The number of its first element.
-  };
-
-  void copy(const Part& part, const Launch& launch, int64_t begin, int64_t end) const {
-    char* const output = launch.output(0) + part.output_offset * width_;
-    const char* const input = launch.input(part.input);
-    const int64_t output_stride = part.loop.stride(0), input_stride = part.loop.stride(1);
-    part.loop.for_each_run(begin, end, [&](const int64_t* offsets, int64_t count) {
-      char* target = output + offsets[0] * width_;
-      const char* source = input + offsets[1] * width_;
-      if (output_stride == 1 && input_stride == 1) {
-        std::memcpy(target, source, count * width_);
-      } else {
-        copy_strided_(source, input_stride, target, output_stride, count);
-      }
-    });
-  }
-
-  int64_t width_;
-  Converter copy_strided_;
-  std::vector<Part> parts_;
-  int64_t numel_ = 0;
+struct Part {
+  BlockLoop blocks;
+  size_t input;
+  int64_t output_offset;
 };
 
-const Registration kConcatenate(prim::concatenate, [](const Signature& signature) -> KernelPtr {
-  return std::make_unique<Concatenate>(signature);
-});
+KernelPtr prepare_concatenate(const Signature& signature) {
+  const int64_t dim = signature.attributes.as<prim::ConcatenateAttributes>().dim;
+  const Layout& output = signature.outputs[0];
+  std::vector<Part> parts;
+  int64_t position = 0, largest = 0;
+  for (size_t i = 0; i < signature.inputs.size(); ++i) {
+    const Layout& input = signature.inputs[i];
+    if (input.numel() == 0) continue;
+    parts.push_back({BlockLoop(input.sizes, {output.strides, input.strides}, kBlockElements, kBlockElements), i,
+                     position * output.strides[dim]});
+    position += input.sizes[dim];
+    largest = std::max(largest, input.numel());
+  }
+  // Threads share out small parts, and work together on each large one.
+  const auto count = static_cast<int64_t>(parts.size());
+  const int64_t parts_per_task = largest > 2 * kTaskElements ? count : ceil_div(kTaskElements * count, output.numel());
+  const int64_t width = element_size(output.dtype);
+  const BlockCopy copy(output.dtype, output.dtype);
+  return make_kernel({}, [parts = std::move(parts), count, parts_per_task, width, copy](const Launch& launch) {
+    parallel_for(count, parts_per_task, [&](int64_t begin, int64_t end) {
+      for (const Part& part : ListView<Part>(parts).first(end).drop_first(begin)) {
+        part.blocks.for_each(kTaskElements, [&](const int64_t* offsets, int64_t rows, int64_t columns) {
+          copy(launch.input(part.input) + offsets[1] * width, part.blocks.strides(1),
+               launch.output(0) + (part.output_offset + offsets[0]) * width, part.blocks.strides(0), rows, columns);
+        });
+      }
+    });
+  });
+}
+
+const Registration kConcatenate(prim::concatenate, prepare_concatenate);
 
 }  // namespace
 }  // namespace sorus::cpu

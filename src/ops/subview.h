@@ -9,12 +9,12 @@
 namespace sorus {
 
 /// Where a view lies in its storage. The members narrow it; their `dim` is not negative.
-struct Window {
+struct Subview {
   Shape sizes;
   Shape strides;
   int64_t offset = 0;
 
-  static Window of(const Tensor& tensor);
+  static Subview of(const Tensor& tensor);
 
   /// Errors call the dimension `source_dim`, its number before earlier steps removed or added any.
   void select(const char* op, int64_t dim, int64_t index, int64_t source_dim);
@@ -23,7 +23,7 @@ struct Window {
   void remove(int64_t dim);
 };
 
-/// The view that `narrow` makes of `input`'s window, with a gradient called `name`. `narrow` may be called twice.
-Tensor window_view(const char* name, const Tensor& input, FunctionRef<void(Window&)> narrow);
+/// The view that `narrow` makes of `input`, with a gradient called `name`. `narrow` may be called twice.
+Tensor make_subview(const char* name, const Tensor& input, FunctionRef<void(Subview&)> narrow);
 
 }  // namespace sorus

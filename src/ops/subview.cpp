@@ -1,5 +1,5 @@
 // `as_strided` and the views that show part of a tensor.
-#include "ops/window.h"
+#include "ops/subview.h"
 
 #include <algorithm>
 
@@ -18,10 +18,10 @@
 namespace sorus {
 namespace {
 
-/// A step that overflows leaves at most one element, whose stride does not matter.
+/// A step so large that the stride overflows in bytes leaves at most one element, whose stride does not matter.
 int64_t stepped(int64_t stride, int64_t step) {
   int64_t product = 0;
-  return __builtin_mul_overflow(stride, step, &product) ? stride : product;
+  return __builtin_mul_overflow(stride, step, &product) || product > INT64_MAX / 8 ? stride : product;
 }
 
 int64_t clamp_bound(int64_t bound, int64_t size) {
@@ -37,12 +37,12 @@ void add_through(const Tensor& target, const Layout& layout, int64_t offset, con
 
 }  // namespace
 
-Window Window::of(const Tensor& tensor) {
+Subview Subview::of(const Tensor& tensor) {
   const TensorImpl& source = impl(tensor);
   return {source.layout.sizes, source.layout.strides, source.offset};
 }
 
-void Window::select(const char* op, int64_t dim, int64_t index, int64_t source_dim) {
+void Subview::select(const char* op, int64_t dim, int64_t index, int64_t source_dim) {
   const int64_t size = sizes[dim];
   SORUS_CHECK_AS(IndexError, index >= -size && index < size,
                  "{}: index {} is out of bounds for dimension {} with size {}", op, index, source_dim, size);
@@ -50,7 +50,7 @@ void Window::select(const char* op, int64_t dim, int64_t index, int64_t source_d
   remove(dim);
 }
 
-void Window::slice(int64_t dim, std::optional<int64_t> start, std::optional<int64_t> end, int64_t step) {
+void Subview::slice(int64_t dim, std::optional<int64_t> start, std::optional<int64_t> end, int64_t step) {
   const int64_t first = clamp_bound(start.value_or(0), sizes[dim]);
   const int64_t length = clamp_bound(end.value_or(sizes[dim]), sizes[dim]) - first;
   offset += first * strides[dim];
@@ -58,24 +58,24 @@ void Window::slice(int64_t dim, std::optional<int64_t> start, std::optional<int6
   strides[dim] = stepped(strides[dim], step);
 }
 
-void Window::unsqueeze(int64_t dim) {
+void Subview::unsqueeze(int64_t dim) {
   SORUS_CHECK(sizes.size() < kMaxDims, "unsqueeze: a tensor cannot have more than {} dimensions", kMaxDims);
   strides.insert(strides.begin() + dim, dim < sizes.size() ? stepped(strides[dim], sizes[dim]) : 1);
   sizes.insert(sizes.begin() + dim, 1);
 }
 
-void Window::remove(int64_t dim) {
+void Subview::remove(int64_t dim) {
   sizes.erase(sizes.begin() + dim);
   strides.erase(strides.begin() + dim);
 }
 
-Tensor window_view(const char* name, const Tensor& input, FunctionRef<void(Window&)> narrow) {
-  Window window = Window::of(input);
-  narrow(window);
-  Tensor out = make_view(input, std::move(window.sizes), std::move(window.strides), window.offset);
+Tensor make_subview(const char* name, const Tensor& input, FunctionRef<void(Subview&)> narrow) {
+  Subview subview = Subview::of(input);
+  narrow(subview);
+  Tensor out = make_view(input, std::move(subview.sizes), std::move(subview.strides), subview.offset);
   if (needs_grad(input)) {
-    // The gradient is contiguous whatever the input's strides, so the window is taken again on that layout.
-    Window part{input.sizes(), contiguous_strides(input.sizes())};
+    // The gradient is contiguous whatever the input's strides, so the subview is taken again on that layout.
+    Subview part{input.sizes(), contiguous_strides(input.sizes())};
     narrow(part);
     record(name, input, out, {},
            [layout = Layout{input.dtype(), part.sizes, part.strides}, offset = part.offset](Backward& back) {
@@ -142,14 +142,14 @@ Tensor as_strided(const Tensor& input, IntList sizes, IntList strides, std::opti
 Tensor select(const Tensor& input, int64_t dim, int64_t index) {
   SORUS_CHECK_AS(IndexError, input.dim() > 0, "select: a 0-d tensor has no dimension to select from");
   dim = wrap_dim("select", dim, input.dim());
-  return window_view("SelectBackward", input, [&](Window& window) { window.select("select", dim, index, dim); });
+  return make_subview("SelectBackward", input, [&](Subview& subview) { subview.select("select", dim, index, dim); });
 }
 
 Tensor slice(const Tensor& input, int64_t dim, std::optional<int64_t> start, std::optional<int64_t> end, int64_t step) {
   SORUS_CHECK_AS(IndexError, input.dim() > 0, "slice: a 0-d tensor has no dimension to slice");
   SORUS_CHECK(step > 0, "slice: the step must be positive, but it is {}", step);
   dim = wrap_dim("slice", dim, input.dim());
-  return window_view("SliceBackward", input, [&](Window& window) { window.slice(dim, start, end, step); });
+  return make_subview("SliceBackward", input, [&](Subview& subview) { subview.slice(dim, start, end, step); });
 }
 
 Tensor narrow(const Tensor& input, int64_t dim, int64_t start, int64_t length) {
@@ -171,13 +171,13 @@ Tensor diagonal(const Tensor& input, int64_t offset, int64_t dim1, int64_t dim2)
   offset = std::clamp(offset, -rows, columns);
   const int64_t row = std::max<int64_t>(-offset, 0), column = std::max<int64_t>(offset, 0);
   const int64_t length = std::min(rows - row, columns - column);
-  return window_view("DiagonalBackward", input, [&](Window& window) {
-    const int64_t down = window.strides[dim1], across = window.strides[dim2];
-    if (length > 0) window.offset += row * down + column * across;
-    window.remove(std::max(dim1, dim2));
-    window.remove(std::min(dim1, dim2));
-    window.sizes.push_back(length);
-    window.strides.push_back(checked_add("diagonal", down, across));
+  return make_subview("DiagonalBackward", input, [&](Subview& subview) {
+    const int64_t down = subview.strides[dim1], across = subview.strides[dim2];
+    if (length > 0) subview.offset += row * down + column * across;
+    subview.remove(std::max(dim1, dim2));
+    subview.remove(std::min(dim1, dim2));
+    subview.sizes.push_back(length);
+    subview.strides.push_back(checked_add("diagonal", down, across));
   });
 }
 
@@ -188,13 +188,13 @@ Tensor unfold(const Tensor& input, int64_t dim, int64_t size, int64_t step) {
   SORUS_CHECK(size >= 0 && size <= length, "unfold: a window of size {} does not fit dimension {} with size {}", size,
               dim, length);
   SORUS_CHECK(step > 0, "unfold: the step must be positive, but it is {}", step);
-  return window_view("UnfoldBackward", input, [&](Window& window) {
-    window.sizes.push_back(size);
-    window.strides.push_back(is_scalar ? 1 : window.strides[dim]);
+  return make_subview("UnfoldBackward", input, [&](Subview& subview) {
+    subview.sizes.push_back(size);
+    subview.strides.push_back(is_scalar ? 1 : subview.strides[dim]);
     if (is_scalar) return;
-    window.sizes[dim] = (length - size) / step + 1;
-    window.strides[dim] = stepped(window.strides[dim], step);
-    checked_numel("unfold", window.sizes);
+    subview.sizes[dim] = (length - size) / step + 1;
+    subview.strides[dim] = stepped(subview.strides[dim], step);
+    checked_numel("unfold", subview.sizes);
   });
 }
 
