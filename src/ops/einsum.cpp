@@ -329,7 +329,7 @@ Tensor bilinear(const Tensor& input1, const Tensor& input2, const Tensor& weight
 namespace {
 
 const schema::Rows kRows = {
-    {"einsum(equation, *operands)", kFunction, einsum},
+    {"_einsum(equation, *operands)", kFunction, einsum},
     {"_tensordot(a, b, dims_a, dims_b)", kFunction | kOut,
      static_cast<Tensor (*)(const Tensor&, const Tensor&, IntList, IntList)>(tensordot)},
     {"_tensordot(a, b, dims)", kFunction | kOut,

@@ -161,7 +161,7 @@ class Gemm final : public Kernel {
         fetch_a(a + p.a.matrix.offset(region.row + band, start), product, share);
         product.c = sums.at(reuses_band ? 0 : band, 0);
         product.addend = addend.at(band, 0);
-        (by_dots() ? kernels_.dots : kernels_.multiply)(product);
+        multiply(product);
         if (finishes && start + product.depth == end) {
           finish(operands, {region.batch, region.row + band, product.rows, region.column, region.columns}, product.c,
                  share);
@@ -170,6 +170,11 @@ class Gemm final : public Kernel {
       addend = sums;
       start += plan_.block_depth;
     } while (start < end);
+  }
+
+  void multiply(const BlockProduct<T>& product) const {
+    if (by_dots()) return kernels_.dots(product);
+    (plan_.method == GemmMethod::Streamed ? kernels_.stream : kernels_.multiply)(product);
   }
 
   void fetch_a(const char* source, BlockProduct<T>& product, T* share) const {

@@ -23,8 +23,6 @@ struct StridedBlock {
   const T* data;
   int64_t row_stride;
   int64_t column_stride;
-
-  StridedBlock transposed() const { return {data, column_stride, row_stride}; }
 };
 
 /// `c = a @ b + addend`, with `a` of rows x depth and `b` of depth x columns. `addend` may be null, or `c` itself.
@@ -41,9 +39,6 @@ struct BlockProduct {
   int64_t panel_stride = 0;
 };
 
-/// `dots` takes this many columns through all its strips while they are in cache. It is a multiple of each tile's.
-inline constexpr int64_t kDotGroup = 12;
-
 template <class T>
 struct GemmKernels {
   int64_t lanes;
@@ -54,8 +49,10 @@ struct GemmKernels {
   /// Broadcasts elements of `a` against vectors of `b`, so `a` needs no packing. Each element of `c` is summed in the
   /// order of the depth, wherever it lies in the block.
   void (*multiply)(const BlockProduct<T>& product);
+  /// `multiply` for few rows and a shallow block of an unpacked `b`. It fetches the block below as it goes.
+  void (*stream)(const BlockProduct<T>& product);
   /// The same product as dot products, for few rows: `b` is given transposed, and `a`'s column stride is 1. It reads
-  /// `b` once, from front to back.
+  /// `b` once.
   void (*dots)(const BlockProduct<T>& product);
 
   /// `rows` and `columns` are the source's.

@@ -32,6 +32,7 @@ constexpr bool kHas32Registers = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64;
 // Either needs about 11 bytes of `b` a cycle, which L2 delivers, so only the strip of `a` has to stay near.
 constexpr int kStripRows = 6;
 constexpr int kPanelVectors = kHas32Registers ? 4 : 2;
+constexpr int64_t kDepthThatHidesAMiss = 32;
 
 /// With `kPartial`, only the first `count` elements are touched, and the other lanes are zero.
 template <bool kPartial, class T>
@@ -66,6 +67,11 @@ HWY_INLINE void prefetch(const T* base, int64_t offset) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset * sizeof(T)), 0, 2);
 }
 
+template <int kCount, class T>
+HWY_INLINE void prefetch_run(const T* base, int64_t offset) {
+  SORUS_UNROLL for (int i = 0; i < kCount; i += kLineElements<T>) prefetch(base, offset + i);
+}
+
 /// The rows of the next strip. The last two share what is left, so that neither is too thin to hide latency.
 HWY_INLINE int64_t next_strip(int64_t remaining, int64_t most) {
   if (remaining >= 2 * most) return most;
@@ -73,7 +79,7 @@ HWY_INLINE int64_t next_strip(int64_t remaining, int64_t most) {
 }
 
 /// Computes `count` tiles side by side, the first at `row` and `column`. `b` is at that column.
-template <class T, int kRows, int kVectors, bool kPartial>
+template <class T, int kRows, int kVectors, bool kPartial, bool kStreams = false>
 void multiply_tiles(const BlockProduct<T>& product, int64_t row, int64_t column, const T* panel, int64_t count) {
   constexpr int kWidth = kVectors * kLanes<T>;
   const int64_t depth = product.depth;
@@ -85,20 +91,21 @@ void multiply_tiles(const BlockProduct<T>& product, int64_t row, int64_t column,
     const Block<T> c = {product.c.data + row * product.c.stride + column, product.c.stride};
     Vec<T> sums[kRows][kVectors];
     SORUS_UNROLL for (int r = 0; r < kRows; ++r) {
-      SORUS_UNROLL for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] = hn::Zero(Tag<T>());
-        if (v * kLanes<T> % kLineElements<T> == 0) prefetch(c.data, r * c.stride + v * kLanes<T>);
-      }
+      SORUS_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(Tag<T>());
+    }
+    if (!kStreams && depth >= kDepthThatHidesAMiss) {
+      for (int r = 0; r < kRows; ++r) prefetch_run<kWidth>(c.data + r * c.stride, 0);
     }
     const T* a = product.a.data + row * a_row;
     const T* b = panel;
     for (int64_t done = 0; done < depth; done += kLineElements<T>) {
       // The next strip arrives line by line while this one is at work.
-      SORUS_UNROLL for (int r = 0; r < kRows; ++r) prefetch(a + kRows * a_row, r * a_row);
+      SORUS_UNROLL for (int r = 0; r < (kStreams ? 0 : kRows); ++r) prefetch(a + kRows * a_row, r * a_row);
       int64_t steps = HWY_MIN(kLineElements<T>, depth - done);
       do {
         Vec<T> columns[kVectors];
         SORUS_UNROLL for (int v = 0; v < kVectors; ++v) columns[v] = load<kPartial>(b + v * kLanes<T>, width);
+        if (kStreams) prefetch_run<kWidth>(b, depth * b_row);
         SORUS_UNROLL for (int r = 0; r < kRows; ++r) {
           const Vec<T> factor = hn::Set(Tag<T>(), a[r * a_row]);
           SORUS_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(factor, columns[v], sums[r][v]);
@@ -151,6 +158,29 @@ void multiply(const BlockProduct<T>& product) {
   }
 }
 
+template <class T, int... kRows>
+constexpr auto all_streaming_tiles(std::integer_sequence<int, kRows...>) {
+  return std::array{&multiply_tiles<T, kRows + 1, kPanelVectors, false, true>...};
+}
+
+template <class T>
+void stream(const BlockProduct<T>& product) {
+  static constexpr auto kTiles = all_streaming_tiles<T>(std::make_integer_sequence<int, kStripRows>());
+  constexpr int kPanel = kPanelVectors * kLanes<T>;
+  const int64_t edge = product.columns / kPanel * kPanel;
+  // Several strips take turns at a few columns, which spreads the reading over all the arithmetic.
+  const int64_t group = product.rows > kStripRows ? 4 * kLineElements<T> : edge;
+  for (int64_t column = 0; column < edge; column += group) {
+    for (int64_t row = 0, rows = 0; row < product.rows; row += rows) {
+      rows = next_strip(product.rows - row, kStripRows);
+      kTiles[rows - 1](product, row, column, product.b.data + column, HWY_MIN(group, edge - column) / kPanel);
+    }
+  }
+  if (edge == product.columns) return;
+  multiply<T>({product.rows, product.columns - edge, product.depth, product.a, product.b.at(0, edge),
+               product.c.at(0, edge), product.addend.at(0, edge)});
+}
+
 /// Lane i of the result is the sum of the lanes of `vectors[i]`, added pairwise.
 template <class T, int kCount, int kSpan = kLanes<T>>
 HWY_INLINE Vec<T> sum_each(const Vec<T>* vectors) {
@@ -172,68 +202,78 @@ HWY_INLINE void store_sums(const Vec<T>* vectors, T* sums) {
   if constexpr (kCount > kLanes<T>) store_sums<T, kCount - kLanes<T>>(vectors + kLanes<T>, sums + kLanes<T>);
 }
 
+// Three columns of sums for each row, three vectors of `b` and one of `a` fill the registers.
+constexpr int kDotColumns = 3;
+constexpr int kDotRows = kHas32Registers ? 8 : 4;
+
 template <class T, int kRows, int kColumns, bool kPartial>
-HWY_INLINE void dot_step(Block<const T> a, Block<const T> b, int64_t offset, int64_t count, Vec<T>* sums) {
+HWY_INLINE void dot_step(Block<const T> a, Block<const T> b, int64_t next, int64_t at, int64_t count, Vec<T>* sums) {
   Vec<T> columns[kColumns];
   SORUS_UNROLL for (int j = 0; j < kColumns; ++j) {
-    columns[j] = load<kPartial>(b.data + j * b.stride + offset, count);
-    if (!kPartial) prefetch(b.data + j * b.stride + offset, kColumns * b.stride);
+    columns[j] = load<kPartial>(b.data + j * b.stride + at, count);
+    prefetch(b.data + j * b.stride + at, next);
   }
   SORUS_UNROLL for (int r = 0; r < kRows; ++r) {
-    const Vec<T> row = load<kPartial>(a.data + r * a.stride + offset, count);
+    const Vec<T> row = load<kPartial>(a.data + r * a.stride + at, count);
     SORUS_UNROLL for (int j = 0; j < kColumns; ++j) {
       sums[r * kColumns + j] = hn::MulAdd(row, columns[j], sums[r * kColumns + j]);
     }
   }
 }
 
+/// Computes the columns from `column` to `end`, each together with those that lie multiples of `spread` further.
 template <class T, int kRows, int kColumns>
-HWY_INLINE void dot_tile(const BlockProduct<T>& product, int64_t row, int64_t column) {
+void dot_tiles(const BlockProduct<T>& product, int64_t row, int64_t column, int64_t end, int64_t spread) {
   constexpr int kCount = kRows * kColumns;
+  const int64_t depth = product.depth;
   const Block<const T> a = {product.a.data + row * product.a.row_stride, product.a.row_stride};
-  const Block<const T> b = {product.b.data + column * product.b.stride, product.b.stride};
-  Vec<T> lanes[kCount];
-  SORUS_UNROLL for (int i = 0; i < kCount; ++i) lanes[i] = hn::Zero(Tag<T>());
-  int64_t done = 0;
-  for (; done + kLanes<T> <= product.depth; done += kLanes<T>)
-    dot_step<T, kRows, kColumns, false>(a, b, done, 0, lanes);
-  if (done < product.depth) dot_step<T, kRows, kColumns, true>(a, b, done, product.depth - done, lanes);
+  // The column to fetch meanwhile is at least 16 lines ahead.
+  const int64_t next = product.b.stride * (1 + 16 * kLineElements<T> / (depth + 1));
+  for (; column < end; ++column) {
+    const Block<const T> b = {product.b.data + column * product.b.stride, spread * product.b.stride};
+    Vec<T> lanes[kCount];
+    SORUS_UNROLL for (int i = 0; i < kCount; ++i) lanes[i] = hn::Zero(Tag<T>());
+    int64_t done = 0;
+    for (; done + kLanes<T> <= depth; done += kLanes<T>)
+      dot_step<T, kRows, kColumns, false>(a, b, next, done, 0, lanes);
+    if (done < depth) dot_step<T, kRows, kColumns, true>(a, b, next, done, depth - done, lanes);
 
-  T sums[kCount + kLanes<T>];
-  store_sums<T, kCount>(lanes, sums);
-  for (int r = 0; r < kRows; ++r) {
-    T* c = product.c.data + (row + r) * product.c.stride + column;
-    const T* addend = product.addend.at(row + r, column).data;
-    SORUS_UNROLL for (int j = 0; j < kColumns; ++j) c[j] = sums[r * kColumns + j] + (addend ? addend[j] : T{0});
+    T sums[kCount + kLanes<T>];
+    store_sums<T, kCount>(lanes, sums);
+    for (int r = 0; r < kRows; ++r) {
+      T* c = product.c.data + (row + r) * product.c.stride + column;
+      const T* addend = product.addend.at(row + r, column).data;
+      SORUS_UNROLL for (int j = 0; j < kColumns; ++j) {
+        c[j * spread] = sums[r * kColumns + j] + (addend ? addend[j * spread] : T{0});
+      }
+    }
   }
 }
 
-constexpr int kDotRows = kHas32Registers ? 8 : 4;
-
-/// The most columns whose sums and vectors fit in the registers beside one vector of `a`.
-constexpr int dot_columns(int rows) { return HWY_MIN(4, ((kHas32Registers ? 32 : 16) - 1) / (rows + 1)); }
-
-template <class T, int kRows>
-void dot_strip(const BlockProduct<T>& product, int64_t row, int64_t column, int64_t end) {
-  constexpr int kColumns = dot_columns(kRows);
-  for (; column + kColumns <= end; column += kColumns) dot_tile<T, kRows, kColumns>(product, row, column);
-  for (; column < end; ++column) dot_tile<T, kRows, 1>(product, row, column);
+template <class T, int kColumns, int... kRows>
+constexpr auto all_dot_tiles(std::integer_sequence<int, kRows...>) {
+  return std::array{&dot_tiles<T, kRows + 1, kColumns>...};
 }
 
-template <class T, int... kRows>
-constexpr auto all_dot_strips(std::integer_sequence<int, kRows...>) {
-  return std::array{&dot_strip<T, kRows + 1>...};
+template <class T, int kColumns>
+void dot_strips(const BlockProduct<T>& product, int64_t column, int64_t end, int64_t spread) {
+  static constexpr auto kTiles = all_dot_tiles<T, kColumns>(std::make_integer_sequence<int, kDotRows>());
+  // Several strips take turns at a tile's columns, while those are in cache.
+  const int64_t group = product.rows > kDotRows ? 1 : end - column;
+  for (; column < end; column += group) {
+    for (int64_t row = 0, rows = 0; row < product.rows; row += rows) {
+      rows = next_strip(product.rows - row, kDotRows);
+      kTiles[rows - 1](product, row, column, column + group, spread);
+    }
+  }
 }
 
 template <class T>
 void dots(const BlockProduct<T>& product) {
-  static constexpr auto kStrips = all_dot_strips<T>(std::make_integer_sequence<int, kDotRows>());
-  for (int64_t column = 0; column < product.columns; column += kDotGroup) {
-    for (int64_t row = 0, rows = 0; row < product.rows; row += rows) {
-      rows = next_strip(product.rows - row, kDotRows);
-      kStrips[rows - 1](product, row, column, HWY_MIN(column + kDotGroup, product.columns));
-    }
-  }
+  // The columns of a tile lie far apart, so that memory is read as a few long streams and not as many short ones.
+  const int64_t spread = product.columns / kDotColumns;
+  dot_strips<T, kDotColumns>(product, 0, spread, spread);
+  dot_strips<T, 1>(product, spread * kDotColumns, product.columns, 0);
 }
 
 template <class T>
@@ -328,6 +368,7 @@ constexpr GemmKernels<T> kKernels = {.lanes = kLanes<T>,
                                      .strip_rows = kStripRows,
                                      .panel_columns = kPanelVectors * kLanes<T>,
                                      .multiply = multiply<T>,
+                                     .stream = stream<T>,
                                      .dots = dots<T>,
                                      .transpose = transpose<T>,
                                      .combine = combine<T>};

@@ -26,20 +26,20 @@ constexpr int64_t kBlockDepth = 512;
 constexpr int64_t kShallowDepth = 256;
 /// Dot products keep a sum in each lane, so they can go further.
 constexpr int64_t kDotDepth = 4096;
-/// Rows of `b` that are read side by side when it comes from memory unpacked. Prefetchers follow about this many.
+/// Rows of a streamed `b` that are read side by side. Twice as many read more slowly, but halve the passes over `c`.
 constexpr int64_t kStreamDepth = 16;
-/// The least depth of a part, if a sum is split.
-constexpr int64_t kPartDepth = 1024;
 
 /// An unpacked `b` of up to these sizes stays in L1, and in L2.
 constexpr int64_t kTinyBytes = 16 << 10;
 constexpr int64_t kCachedBytes = 512 << 10;
 /// The most rows for which `b` stays unpacked, when it is cached and when it is not.
 constexpr int64_t kCachedRows = 64;
-constexpr int64_t kStreamedRows = 24;
+constexpr int64_t kStreamedRows = 32;
 /// The most lines of a column-major `a` that stay cached whatever their distance.
 constexpr int64_t kScatteredLines = 64;
 
+/// Whole tiles of dot products.
+constexpr int64_t kDotColumnUnit = 12;
 constexpr int64_t kCyclesPerThread = 5000;
 constexpr int64_t kTasksPerThread = 8;
 /// The most rows whose sums a thread keeps in its buffer from pass to pass.
@@ -91,6 +91,7 @@ class Planner {
   }
 
  private:
+  bool streams() const { return plan_.method == GemmMethod::Streamed; }
   bool is_block(const MatrixLayout& matrix) const { return matrix.dtype == tile_.dtype && matrix.column_stride == 1; }
 
   double read_cycles(const MatrixLayout& matrix, int64_t rows, int64_t columns) const {
@@ -110,7 +111,7 @@ class Planner {
   double pack_b_cycles(int64_t columns) const {
     const MatrixLayout& b = plan_.problem.b.matrix;
     if (plan_.method == GemmMethod::Packed) return read_cycles(b, plan_.problem.depth, columns);
-    if (plan_.method == GemmMethod::InPlace || is_block(b.transposed())) return 0;
+    if (plan_.method != GemmMethod::Dots || is_block(b.transposed())) return 0;
     return read_cycles(b.transposed(), columns, plan_.problem.depth);
   }
 
@@ -141,8 +142,8 @@ class Planner {
     const bool is_tiny = bytes <= kTinyBytes && p.b.matrix.row_stride % tile_.lanes == 0;
     const bool in_place = is_block(p.b.matrix) && (is_tiny || p.rows <= (is_small ? kCachedRows : kStreamedRows));
     plan_.method = in_place ? GemmMethod::InPlace : GemmMethod::Packed;
-    streams_ = in_place && !is_small && p.columns > tile_.columns;
-    is_scattered_ = a.column_stride * element_size(tile_.dtype) > 256 && p.depth > kScatteredLines && !streams_;
+    if (in_place && !is_small && p.columns > tile_.columns) plan_.method = GemmMethod::Streamed;
+    is_scattered_ = a.column_stride * element_size(tile_.dtype) > 256 && p.depth > kScatteredLines && !streams();
     // The widest tiles take long enough over a step to hide the wait for a line from L2.
     const bool hides_wait = tile_.columns * element_size(tile_.dtype) >= 256;
     plan_.pack_a = a.dtype != tile_.dtype || (is_scattered_ && !hides_wait);
@@ -153,7 +154,7 @@ class Planner {
     constexpr int64_t kFewResults = 128 * 128;
     constexpr int64_t kMostParts = 64;
     const int64_t results = p.rows * p.columns;
-    const int64_t least_depth = std::max(kPartDepth, (int64_t{1} << 16) / results);
+    const int64_t least_depth = std::max(least_part_depth(), (int64_t{1} << 16) / results);
     const int64_t parts = results * p.batches <= kFewResults ? std::min(p.depth / least_depth, kMostParts) : 1;
     // An even number suits the usual thread counts.
     const int64_t depth = std::max<int64_t>(p.depth, 1);
@@ -162,9 +163,15 @@ class Planner {
     plan_.block_depth = even_piece(plan_.part_depth, depth_limit());
   }
 
+  /// Parts give each thread a stretch of a row-major `b` to itself, but cut the rows that dot products stream.
+  int64_t least_part_depth() const {
+    if (plan_.method == GemmMethod::Dots) return kDotDepth;
+    return streams() ? std::clamp<int64_t>(64 * plan_.problem.rows, 256, kOnePassDepth) : kOnePassDepth;
+  }
+
   int64_t depth_limit() const {
     if (plan_.method == GemmMethod::Dots) return kDotDepth;
-    if (streams_) return kStreamDepth;
+    if (streams()) return plan_.problem.rows < 4 ? kStreamDepth : 2 * kStreamDepth;
     if (plan_.pack_a || is_scattered_) return kShallowDepth;
     return plan_.part_depth <= kOnePassDepth ? kOnePassDepth : kBlockDepth;
   }
@@ -173,7 +180,7 @@ class Planner {
   int64_t column_limit() const {
     const GemmProblem& p = plan_.problem;
     const int64_t room = block_bytes() / element_size(tile_.dtype);
-    const int64_t by_results = room / (plan_.staged || streams_ ? 4 : 1) / std::min(p.rows, GemmPlan::kBandRows);
+    const int64_t by_results = room / (plan_.staged || streams() ? 4 : 1) / std::min(p.rows, GemmPlan::kBandRows);
     if (plan_.method == GemmMethod::Packed) return std::min(room / plan_.block_depth, by_results);
     const bool packs = plan_.method == GemmMethod::Dots && !is_block(p.b.matrix.transposed());
     return packs ? room / 16 / plan_.block_depth : by_results;
@@ -182,7 +189,7 @@ class Planner {
   /// Blocks of rows are whole bands or strips, and neighbours do not share lines of `c`.
   int64_t row_unit() const {
     const GemmProblem& p = plan_.problem;
-    if (plan_.method == GemmMethod::Dots || streams_) return p.rows;
+    if (plan_.method == GemmMethod::Dots || streams()) return p.rows;
     if (p.c.column_stride != 1 || plan_.pack_a) return p.rows > 256 ? GemmPlan::kBandRows : 16;
     return p.rows > 64 ? tile_.rows : 2;
   }
@@ -196,7 +203,7 @@ class Planner {
     // A thread keeps its packed block for its next task, if that is all of `b` that the task needs.
     const int64_t packs = plan_.one_pass() ? ceil_div(turns, row_blocks) : turns;
     // Cores differ in speed, and a thread can help another only by whole tasks.
-    const double waiting = plan_.threads > 1 && !streams_ ? task / 20 : 0;
+    const double waiting = plan_.threads > 1 && !streams() ? task / 20 : 0;
     return turns * (task + kTaskCycles) + packs * pack_b_cycles(width) / plan_.parts + waiting;
   }
 
@@ -204,14 +211,14 @@ class Planner {
     const GemmProblem& p = plan_.problem;
     plan_.threads = threads_for_cycles(cycles() * p.batches);
     plan_.row_unit = row_unit();
-    plan_.column_unit = plan_.method == GemmMethod::Dots ? kDotGroup : tile_.columns;
+    plan_.column_unit = plan_.method == GemmMethod::Dots ? kDotColumnUnit : tile_.columns;
     const int64_t row_units = ceil_div(p.rows, plan_.row_unit);
     const int64_t column_units = ceil_div(p.columns, plan_.column_unit);
     const int64_t least_rows = plan_.staged && !plan_.one_pass() ? ceil_div(p.rows, kStagedRows) : 1;
     const int64_t least_columns = ceil_div(column_units, std::max<int64_t>(1, column_limit() / plan_.column_unit));
 
     double best = INFINITY;
-    const int64_t most_turns = plan_.threads == 1 || streams_ ? 1 : kTasksPerThread;
+    const int64_t most_turns = plan_.threads == 1 || streams() ? 1 : kTasksPerThread;
     for (int64_t turns = 1; turns <= most_turns; turns *= 2) {
       const int64_t wanted = ceil_div(plan_.threads * turns, p.batches * plan_.parts);
       const int64_t most_columns = std::min(column_units, std::max(least_columns + 1, wanted));
@@ -229,8 +236,6 @@ class Planner {
 
   GemmTile tile_;
   GemmPlan plan_;
-  /// Whether an unpacked `b` is too large for the cache.
-  bool streams_ = false;
   /// Whether each step along `a` touches another line, and more of them than L1 keeps.
   bool is_scattered_ = false;
 };

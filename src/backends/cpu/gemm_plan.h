@@ -27,9 +27,10 @@ struct GemmProblem {
 };
 
 enum class GemmMethod : uint8_t {
-  Packed,   ///< `multiply`, on blocks of `b` that are packed into L2.
-  InPlace,  ///< `multiply`, on a `b` that is small or is used by too few rows to repay packing.
-  Dots,     ///< `dots`: few rows against a column-major `b`.
+  Packed,    ///< `multiply`, on blocks of `b` that are packed into L2.
+  InPlace,   ///< `multiply`, on a `b` that is small or is used by too few rows to repay packing.
+  Streamed,  ///< `stream`: few rows against a row-major `b` that is too large for the cache.
+  Dots,      ///< `dots`: few rows against a column-major `b`.
 };
 
 struct GemmPlan {
