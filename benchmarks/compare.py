@@ -70,7 +70,7 @@ def compare(args):
     sorus = importlib.import_module("sorus")
     args.threads = args.threads or sorus.get_num_threads()
     print(
-        f"{processor()}, {sorus._C.cpu_instruction_set()}, {args.threads} threads, float32; "
+        f"{processor()}, {sorus.cpu_instruction_set()}, {args.threads} threads, float32; "
         f"PyTorch {importlib.metadata.version('torch')} with fused AdamW.\n"
     )
     print("| Name | Work | Sorus | PyTorch | Speed-up |\n|---|---|--:|--:|--:|")

@@ -72,14 +72,6 @@ sorus_dependency(ZLIB TARGET ZLIB::ZLIB SOURCE_TARGET zlibstatic APT zlib1g-dev
   SHA256 9a93b2b7dfdac77ceba5a558a580e74667dd6fede4585b91eefb60f03b72df23
   OPTIONS ZLIB_BUILD_EXAMPLES=OFF)
 
-if(SORUS_PYTHON)
-  # 0.6 is the oldest that works, but its package calls itself 0.1.
-  sorus_dependency(dlpack TARGET dlpack::dlpack SOURCE_TARGET dlpack APT libdlpack-dev
-    URL https://github.com/dmlc/dlpack/archive/refs/tags/v1.1.tar.gz
-    SHA256 2e3b94b55825c240cc58e6721e15b449978cbae21a2a4caa23058b0157ee2fb3
-    OPTIONS BUILD_MOCK=OFF)
-endif()
-
 if(SORUS_TESTS)
   sorus_dependency(GTest TARGET GTest::gtest_main SOURCE_TARGET gtest_main APT libgtest-dev
     URL https://github.com/google/googletest/archive/refs/tags/v1.14.0.tar.gz

@@ -9,7 +9,7 @@ endif()
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_C NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
 target_include_directories(_C PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(_C PRIVATE sorus dlpack::dlpack)
+target_link_libraries(_C PRIVATE sorus)
 
 if(NOT SKBUILD)
   # Beside the package's source, so that `PYTHONPATH=python` runs a build in place.

@@ -3,7 +3,7 @@
 set -euo pipefail
 cpp_tests=$1
 
-best=$(python -c 'import sorus; print(sorus._C.cpu_instruction_set())')
+best=$(python -c 'import sorus; print(sorus.cpu_instruction_set())')
 case $best in
   avx512) lower=(avx2 baseline) ;;
   baseline) lower=() ;;
