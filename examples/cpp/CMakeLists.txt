@@ -1,0 +1,8 @@
+# cmake -S examples/cpp -B build/example -DCMAKE_PREFIX_PATH=<where Sorus is installed>
+cmake_minimum_required(VERSION 3.24)
+project(fashion_mnist LANGUAGES CXX)
+
+find_package(sorus REQUIRED)
+
+add_executable(fashion_mnist fashion_mnist.cpp)
+target_link_libraries(fashion_mnist PRIVATE sorus::sorus)
