@@ -1,8 +1,6 @@
 // Python objects as `io::Value`, and file objects as sources and sinks. `sorus/_serialization.py` is the caller.
 #include "sorus/io.h"
 
-#include <nanobind/stl/string.h>
-
 #include <algorithm>
 #include <cstring>
 
@@ -105,10 +103,7 @@ nb::object to_object(const io::Value& value) {
 }
 
 void save_path(nb::handle object, const nb::bytes& path) {
-  const io::Value value = from_object(object, "obj", 0);
-  const std::string name(path.c_str(), path.size());
-  const nb::gil_scoped_release unlocked;
-  save(value, name);
+  save(from_object(object, "obj", 0), std::string(path.c_str(), path.size()));
 }
 
 /// `write(data)` takes all of the bytes.
@@ -121,13 +116,7 @@ void save_stream(nb::handle object, const nb::callable& write) {
 }
 
 nb::object load_path(const nb::bytes& path, Device device) {
-  const std::string name(path.c_str(), path.size());
-  io::Value value;
-  {
-    const nb::gil_scoped_release unlocked;
-    value = load(name, {.device = device});
-  }
-  return to_object(value);
+  return to_object(load(std::string(path.c_str(), path.size()), {.device = device}));
 }
 
 /// `read(offset, count)` returns from one to `count` bytes, or none at the end.

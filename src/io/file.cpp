@@ -12,12 +12,13 @@
 #include <utility>
 
 #include "core/check.h"
+#include "runtime/host.h"
 
 namespace sorus::io {
 namespace {
 
-/// Some systems refuse a single transfer of 2 GiB.
-constexpr int64_t kMaxTransfer = int64_t{1} << 30;
+/// How much is read or written between two chances for Ctrl-C.
+constexpr int64_t kPieceBytes = int64_t{64} << 20;
 constexpr int kMaxLinks = 40;
 
 /// An open file. Errors name the path that the user gave.
@@ -41,29 +42,35 @@ class File {
   void close() { check(::close(std::exchange(descriptor_, -1))); }
 
   void read(int64_t offset, void* bytes, int64_t count) const {
-    for (int64_t done = 0; done < count;) {
-      const int64_t got =
-          ::pread(descriptor_, static_cast<char*>(bytes) + done, std::min(count - done, kMaxTransfer), offset + done);
-      if (got < 0 && errno == EINTR) continue;
-      check(got);
-      SORUS_CHECK(got > 0, "the file became shorter while it was read");
-      done += got;
-    }
+    transfer(count, [&](int64_t done, int64_t piece) {
+      return ::pread(descriptor_, static_cast<char*>(bytes) + done, piece, offset + done);
+    });
   }
 
   void fill(FunctionRef<void(Sink sink)> write) const {
     write([&](const void* bytes, int64_t count) {
-      for (int64_t done = 0; done < count;) {
-        const int64_t put =
-            ::write(descriptor_, static_cast<const char*>(bytes) + done, std::min(count - done, kMaxTransfer));
-        if (put < 0 && errno == EINTR) continue;
-        check(put);
-        done += put;
-      }
+      transfer(count, [&](int64_t done, int64_t piece) {
+        return ::write(descriptor_, static_cast<const char*>(bytes) + done, piece);
+      });
     });
   }
 
  private:
+  void transfer(int64_t count, FunctionRef<int64_t(int64_t done, int64_t piece)> call) const {
+    for (int64_t done = 0; done < count;) {
+      const int64_t moved = call(done, std::min(count - done, kPieceBytes));
+      if (moved < 0 && errno == EINTR) {
+        check_interrupt();
+        continue;
+      }
+      check(moved);
+      SORUS_CHECK(moved > 0, "the file ended early");
+      done += moved;
+      Interruptible::poll();
+    }
+  }
+
+  Interruptible interruptible_{true};
   int descriptor_;
   const char* op_;
   const std::string& path_;
@@ -127,6 +134,7 @@ void fail_system_call(const char* op, const std::string& path, int error_number)
 
 void read_file(const char* op, const std::string& path, FunctionRef<void(const Source& source)> read) {
   check_path(op, path);
+  const HostUnlock unlocked;
   // Without O_NONBLOCK, opening a pipe would wait for a writer.
   const File file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), op, path);
   struct stat status = {};
@@ -137,6 +145,7 @@ void read_file(const char* op, const std::string& path, FunctionRef<void(const S
 
 void replace_file(const char* op, const std::string& path, FunctionRef<void(Sink sink)> write) {
   check_path(op, path);
+  const HostUnlock unlocked;
   struct stat old = {};
   const bool exists = ::stat(path.c_str(), &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) {

@@ -5,3 +5,12 @@ target_include_directories(sorus_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(sorus_tests PRIVATE -O0)
 target_link_libraries(sorus_tests PRIVATE sorus GTest::gtest_main)
 add_test(NAME sorus_tests COMMAND sorus_tests)
+
+# Programs that the Python tests run. They see only the public headers.
+add_executable(sorus_peer programs/peer.cpp)
+add_executable(fashion_mnist ${PROJECT_SOURCE_DIR}/examples/cpp/fashion_mnist.cpp)
+foreach(program sorus_peer fashion_mnist)
+  target_compile_options(${program} PRIVATE -O0)
+  target_link_libraries(${program} PRIVATE sorus)
+  add_dependencies(sorus_tests ${program})
+endforeach()

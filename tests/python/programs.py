@@ -1,0 +1,18 @@
+"""Finds the C++ programs that are built with the C++ tests."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def find_program(name):
+    """In the build folder that SORUS_BUILD_DIR names, else in the usual ones."""
+    if "SORUS_BUILD_DIR" in os.environ:
+        return Path(os.environ["SORUS_BUILD_DIR"], "tests", "cpp", name)
+    for folder in ("build/release", "build"):
+        if (path := ROOT / folder / "tests" / "cpp" / name).exists():
+            return path
+    pytest.skip(f"{name} is not built: run `make test`, or set SORUS_BUILD_DIR")
