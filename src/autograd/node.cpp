@@ -93,7 +93,6 @@ void set_origin(const Tensor& tensor, Edge edge) {
     edge.node->outputs[edge.output].retained = state.retained;
   }
   state.edge = std::move(edge);
-  state.view_version = self.version().load(std::memory_order_relaxed);
   self.requires_grad = true;
 }
 

@@ -94,10 +94,8 @@ class Node final : public RefCounted {
 };
 
 struct TapeState final : Attachment {
-  /// The node that made the tensor; empty for a leaf.
+  /// The node that made the tensor; empty for a leaf. A view's is stale once its base has a newer one.
   Edge edge;
-  /// For a view, the version at which `edge` was right. A write to the base makes it stale.
-  uint64_t view_version = 0;
   /// Held while a leaf's gradient is accumulated, or a view's edge is renewed.
   std::mutex mutex;
   Tensor grad;

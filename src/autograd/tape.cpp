@@ -75,7 +75,9 @@ Edge view_edge(const Tensor& view) {
   TensorImpl& self = impl(view);
   TapeState& state = tape_state(self);
   const auto lock = lock_politely(state.mutex);
-  if (state.edge.node && state.view_version == self.version().load(std::memory_order_relaxed)) return state.edge;
+  const TensorImpl& base = impl(self.base);
+  const uint64_t last_write = has_node(base) ? find_tape_state(base)->edge.node->sequence : 0;
+  if (state.edge.node && state.edge.node->sequence >= last_write) return state.edge;
   SORUS_CHECK(self.view_kind != ViewKind::OfCustomFunction,
               "autograd: a custom function returned a view of its input, which has since been modified in place, so "
               "the function's backward would be skipped; clone() its output");
