@@ -311,7 +311,10 @@ Tensor Backward::grad_or_zeros(size_t output) const {
 
 IntList Backward::sizes(size_t input) const { return expected_sizes(node_.inputs[input]); }
 
-Tensor Backward::saved(size_t index) const { return node_.saved[index].unpack(node_); }
+Tensor Backward::saved(size_t index) const {
+  SORUS_CHECK(index < node_.saved.size(), "{}: it did not save a tensor {}", node_.name, index);
+  return node_.saved[index].unpack(node_);
+}
 
 void Backward::through(TensorList inputs, FunctionRef<Tensor(TensorList)> decomposition) {
   const bool create_graph = higher_order();

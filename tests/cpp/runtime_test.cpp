@@ -35,7 +35,10 @@ TEST(ThreadPool, RunsEachTaskOnceForConcurrentAndNestedCallers) {
     for (int64_t count = 0; count < 200; ++count) {
       std::vector<int> visits(count);
       parallel_tasks(count, 3, [&](int64_t index, int worker) {
-        if (worker < 3) parallel_for(2, 1, [&](int64_t begin, int64_t) { if (begin == 0) ++visits[index]; });
+        if (worker < 3)
+          parallel_for(2, 1, [&](int64_t begin, int64_t) {
+            if (begin == 0) ++visits[index];
+          });
       });
       ASSERT_EQ(visits, std::vector<int>(count, 1));
     }
@@ -53,7 +56,8 @@ TEST(ThreadPool, PassesAnExceptionToTheCaller) {
 }
 
 TEST(System, ReadsTheTightestLimitsOfAContainer) {
-  const std::filesystem::path root = std::filesystem::path(testing::TempDir()) / ("sorus-cgroup-" + std::to_string(getpid()));
+  const std::filesystem::path root =
+      std::filesystem::path(testing::TempDir()) / ("sorus-cgroup-" + std::to_string(getpid()));
   const auto write = [&](const std::string& path, const char* text) {
     std::filesystem::create_directories((root / path).parent_path());
     std::ofstream(root / path) << text;

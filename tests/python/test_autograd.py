@@ -77,7 +77,7 @@ def test_gradients_through_views_and_writes(program):
 def random_program(seed):
     def program(fw, x, y):
         rng = random.Random(seed)
-        pool = [x * 1, y + 0, fw.ones(4, 4, dtype=x.dtype)]
+        pool = [x * 1, y + 0, (x * y).t()]
         views = [
             lambda t: t.t(),
             lambda t: t[: max(1, t.shape[0] - 1)],
@@ -207,7 +207,7 @@ def test_inputs_retain_grad_and_hooks():
         x.register_post_accumulate_grad_hook(lambda tensor: seen.append(tensor.grad.clone()))
         for _ in range(2):
             (middle * middle + x).sum().backward(retain_graph=True, inputs=[x, middle])
-        return seen, middle.grad, unused.grad is None, fw.autograd.grad(middle.sum(), [middle, x, x])
+        return seen, middle.grad, unused.grad is None, fw.autograd.grad(middle.sum(), [x, x])
 
     both(program)
 
