@@ -125,6 +125,12 @@ def test_the_order_depends_on_the_seed_alone():
     assert epochs(range(30), shuffle=True, num_workers=2, persistent_workers=True, prefetch_factor=1) == expected
 
 
+def test_spawned_workers():
+    assert sorus.cat(list(data.DataLoader(range(5), 2, num_workers=1, multiprocessing_context="spawn"))).tolist() == [
+        *range(5)
+    ]
+
+
 def test_workers_are_seeded_apart():
     noise = Calls(lambda _: np.array([random.random(), np.random.rand(), sorus.rand(()).item()]))
     values = epochs(noise, num_workers=2)
@@ -185,6 +191,23 @@ def test_errors_keep_their_type_and_traceback():
 def test_a_lost_worker_is_an_error(fault, timeout, text):
     with pytest.raises(RuntimeError, match=text):
         list(data.DataLoader(Calls(lambda index: fault() if index == 3 else index), num_workers=2, timeout=timeout))
+
+
+def test_ctrl_c_while_waiting_ends_even_persistent_workers():
+    def interrupt_once(index):
+        if index == 2 and first_time:
+            os.kill(os.getppid(), signal.SIGINT)
+            signal.pause()
+        return index
+
+    first_time, loader = True, data.DataLoader(Calls(interrupt_once), None, num_workers=2, persistent_workers=True)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        list(loader)
+    signal.signal(signal.SIGINT, previous)
+    assert not multiprocessing.active_children()
+    first_time = False
+    assert list(loader) == [*range(8)]
 
 
 ENDLESS_TRAINING = """

@@ -148,7 +148,7 @@ SCHEDULERS = {
     "cyclic_fn": lambda s, o, **k: s.CyclicLR(o, 0.01, 0.1, 2, scale_fn=lambda c: 1 / c, cycle_momentum=False, **k),
     "one_cycle": lambda s, o, **k: s.OneCycleLR(o, [0.5, 0.1], epochs=4, steps_per_epoch=6, **k),
     "three_phases": lambda s, o, **k: s.OneCycleLR(o, 0.5, 21, anneal_strategy="linear", three_phase=True, **k),
-    "chained": lambda s, o: s.ChainedScheduler([s.ConstantLR(o, 0.1, 3), s.ExponentialLR(o, 0.9)]),
+    "chained": lambda s, o: s.ChainedScheduler([s.ConstantLR(o, 0.1, 3), s.StepLR(o, 2, 0.9)]),
     "sequential": lambda s, o: s.SequentialLR(
         o, [s.LinearLR(o, 0.1), s.CosineAnnealingLR(o, 9), s.ConstantLR(o)], [5, 12]
     ),

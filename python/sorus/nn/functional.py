@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import sorus
@@ -36,6 +36,43 @@ def rrelu(
         return _ops.leaky_relu(input, (lower + upper) / 2, inplace)
     slopes = sorus.empty_like(input).uniform_(lower, upper).masked_fill(input > 0, 1)
     return input.mul_(slopes) if inplace else input * slopes
+
+
+def _reduced(losses: Tensor, reduction: str) -> Tensor:
+    if reduction not in ("none", "mean", "sum"):
+        raise ValueError(f"the reduction must be 'none', 'mean' or 'sum', not {reduction!r}")
+    return losses if reduction == "none" else losses.mean() if reduction == "mean" else losses.sum()
+
+
+def multi_margin_loss(
+    input: Tensor, target: Tensor, p: int = 1, margin: float = 1.0, weight: Tensor | None = None, *,
+    reduction: str = "mean",
+) -> Tensor:  # fmt: skip
+    """The hinge loss of the target class against each other class."""
+    if p not in (1, 2):
+        raise ValueError(f"multi_margin_loss: p must be 1 or 2, not {p}")
+    scores = input if input.dim() == 2 else input.reshape(1, -1)
+    if input.dim() > 2 or target.numel() != len(scores) or (weight is not None and weight.shape != scores.shape[1:]):
+        shapes = [tuple(x.shape) for x in (input, target, weight) if x is not None]
+        raise RuntimeError(f"multi_margin_loss: expected a target for each row and a weight for each class: {shapes}")
+    classes = target.reshape(-1, 1)
+    hinges = (margin - scores.gather(1, classes) + scores).relu().scatter(1, classes, 0)
+    losses = hinges.pow(p).mean(1) * (1 if weight is None else weight[classes.squeeze(1)])
+    return _reduced(losses if target.dim() else losses.squeeze(0), reduction)
+
+
+def triplet_margin_with_distance_loss(
+    anchor: Tensor, positive: Tensor, negative: Tensor, *,
+    distance_function: Callable[[Tensor, Tensor], Tensor] | None = None, margin: float = 1.0, swap: bool = False,
+    reduction: str = "mean",
+) -> Tensor:  # fmt: skip
+    if margin <= 0:
+        raise ValueError(f"triplet_margin_with_distance_loss: the margin must be positive, not {margin}")
+    distance = _ops.pairwise_distance if distance_function is None else distance_function
+    far = distance(anchor, negative)
+    if swap:
+        far = far.minimum(distance(positive, negative))
+    return _reduced((margin + distance(anchor, positive) - far).clamp(min=0), reduction)
 
 
 def multi_head_attention_forward(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
+
 import sorus
 from sorus import Generator, Tensor
 

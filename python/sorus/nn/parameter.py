@@ -17,7 +17,7 @@ class Parameter(Tensor):
         return Tensor._make_subclass(cls, sorus.empty(0) if data is None else data, requires_grad)
 
     def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
-        pass
+        """A subclass may pass its arguments on; `__new__` has done the work."""
 
     def __repr__(self) -> str:
         return "Parameter containing:\n" + repr(self.detach().requires_grad_(self.requires_grad))

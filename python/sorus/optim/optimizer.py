@@ -151,7 +151,8 @@ class Optimizer:
         return _add_hook(self._hook_tables()[1], hook)
 
     def __repr__(self) -> str:
-        lines = [f"{type(self).__name__} ("]
+        blocks = []
         for number, group in enumerate(self.param_groups):
-            lines += [f"Parameter Group {number}", *(f"    {k}: {group[k]}" for k in sorted(group) if k != "params")]
-        return "\n".join([*lines, ")"])
+            options = "".join(f"    {name}: {group[name]}\n" for name in sorted(group) if name != "params")
+            blocks.append(f"\nParameter Group {number}\n{options}")
+        return f"{type(self).__name__} ({''.join(blocks)})"

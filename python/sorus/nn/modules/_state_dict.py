@@ -48,7 +48,7 @@ def load_tensor(module: Module, name: str, key: str, source: object, assign: boo
 
 
 def _same_elements(a: Tensor, b: Tensor) -> bool:
-    return (a.data_ptr(), a.dtype, a.stride()) == (b.data_ptr(), b.dtype, b.stride())
+    return (a.dtype, a.device) == (b.dtype, b.device) and (a.is_meta or sorus.equal(a, b))
 
 
 def _tied_names(root: Module) -> list[tuple[str, str]]:
@@ -74,7 +74,7 @@ def load(root: Module, state_dict: Mapping[str, Any], strict: bool, assign: bool
 
     ties = _tied_names(root) if assign else []
     visit(root, dict(state_dict), "")
-    for first, name in ties:  # two parameters on one memory would each get half the gradient, and both step it
+    for first, name in ties:  # otherwise each would get only part of the gradient
         if _same_elements(kept := root.get_parameter(first), root.get_parameter(name)):
             path, _, attribute = name.rpartition(".")
             setattr(root.get_submodule(path), attribute, kept)

@@ -380,7 +380,7 @@ class Module:
 
     def to(self: M, *args: Any, memory_format: Any = None, **kwargs: Any) -> M:
         """Takes a device, a dtype or a tensor, as `Tensor.to` does. Only floating-point tensors change their dtype."""
-        target = sorus.empty(0).to(*args, **kwargs)
+        target = sorus.empty(0, device="cpu").to(*args, **kwargs)
         if not target.is_floating_point():
             raise TypeError(f"Module.to: the dtype must be a floating-point one, not {target.dtype}")
 

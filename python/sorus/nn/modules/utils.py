@@ -34,6 +34,7 @@ class _Layer(Module):
     _unnamed: ClassVar[int] = 0  # this many leading settings are shown by value alone
     _usual: ClassVar[dict[str, Any]] = {"inplace": False}  # a setting is left out while it has this value
     _hidden: ClassVar[tuple[str, ...]] = ()
+    _settings: tuple[str, ...] = ()
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()

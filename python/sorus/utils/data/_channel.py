@@ -15,6 +15,7 @@ import tempfile
 from typing import IO, Any
 
 import numpy as np
+
 import sorus
 from sorus import Tensor
 

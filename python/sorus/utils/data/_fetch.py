@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+
 import sorus
 from sorus import Tensor
 from sorus.utils.data._collate import default_collate

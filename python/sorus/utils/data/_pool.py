@@ -18,6 +18,7 @@ from multiprocessing.connection import wait
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+
 import sorus
 from sorus.utils.data import _worker
 from sorus.utils.data._channel import receive, send
