@@ -68,7 +68,7 @@ Tensor sum(const Tensor& input, IntList dims, bool keepdim, std::optional<DType>
 
 Tensor sum_to_size(const Tensor& input, IntList sizes) {
   const IntList from = input.sizes();
-  if (from == sizes) return input;
+  if (from == sizes) return sizes.empty() && !input.is_floating_point() ? sum(input) : input;  // int64, as in PyTorch
   SORUS_CHECK(is_broadcastable_to(sizes, from), "sum_to_size: shape {} cannot be broadcast to the input's shape {}",
               sizes, from);
   const size_t leading = from.size() - sizes.size();

@@ -25,15 +25,21 @@ struct schema::EnumNames<QuantileInterpolation> {
 namespace {
 
 using prim::Statistic;
-using Selection = std::pair<Tensor, Tensor>;
+using ValuesAndIndices = std::pair<Tensor, Tensor>;
 
-Selection sort_first(const char* name, const Tensor& input, int64_t count, int64_t dim, bool descending) {
-  const prim::SortAttributes attributes = {count, static_cast<int32_t>(dim), descending};
+ValuesAndIndices sort_first(const char* name, const Tensor& input, int64_t count, int64_t dim, bool descending,
+                            bool stable) {
+  const prim::SortAttributes attributes = {count, static_cast<int32_t>(dim), descending, stable};
   return run_selection(name, {.primitive = prim::sort, .attributes = attributes, .inputs = {input}}, dim, true);
 }
 
-Selection order_statistic(const char* op, Statistic statistic, const Tensor& input, int64_t dim, bool keepdim,
-                          int64_t rank = 0) {
+ValuesAndIndices sort_all(const Tensor& input, int64_t dim, bool descending, std::optional<bool> stable) {
+  dim = wrap_dim("sort", dim, input.dim());
+  return sort_first("SortBackward", input, prim::SortAttributes::kAll, dim, descending, stable.value_or(false));
+}
+
+ValuesAndIndices order_statistic(const char* op, Statistic statistic, const Tensor& input, int64_t dim, bool keepdim,
+                                 int64_t rank = 0) {
   dim = nonempty_dim(op, input, dim);
   const prim::OrderStatisticAttributes attributes = {static_cast<int32_t>(dim), statistic, rank};
   return run_selection("OrderStatisticBackward",
@@ -92,13 +98,13 @@ Tensor any_quantile(const char* op, const Tensor& narrow, const Operand& q, cons
       sizes.push_back(1);
     }
   }
-  return contiguous(reshape(movedim(values, -1, 0), sizes));
+  return reshape(movedim(values, -1, 0), sizes);
 }
 
 }  // namespace
 
-Selection sort(const Tensor& input, int64_t dim, bool descending) {
-  return sort_first("SortBackward", input, prim::SortAttributes::kAll, wrap_dim("sort", dim, input.dim()), descending);
+ValuesAndIndices sort(const Tensor& input, int64_t dim, bool descending) {
+  return sort_all(input, dim, descending, true);
 }
 
 Tensor argsort(const Tensor& input, int64_t dim, bool descending) {
@@ -107,14 +113,14 @@ Tensor argsort(const Tensor& input, int64_t dim, bool descending) {
 
 Tensor msort(const Tensor& input) { return sort(input, 0).first; }
 
-Selection topk(const Tensor& input, int64_t k, int64_t dim, bool largest) {
+ValuesAndIndices topk(const Tensor& input, int64_t k, int64_t dim, bool largest) {
   dim = wrap_dim("topk", dim, input.dim());
   SORUS_CHECK(k >= 0 && k <= length_along(input, dim),
               "topk: k is {}, which is out of range for dimension {} of shape {}", k, dim, input.sizes());
-  return sort_first("TopkBackward", input, k, dim, largest);
+  return sort_first("TopkBackward", input, k, dim, largest, true);
 }
 
-Selection kthvalue(const Tensor& input, int64_t k, int64_t dim, bool keepdim) {
+ValuesAndIndices kthvalue(const Tensor& input, int64_t k, int64_t dim, bool keepdim) {
   SORUS_CHECK(k >= 1 && k <= length_along(input, nonempty_dim("kthvalue", input, dim)),
               "kthvalue: k is {}, which is out of range for dimension {} of shape {}", k, dim, input.sizes());
   return order_statistic("kthvalue", Statistic::Rank, input, dim, keepdim, k - 1);
@@ -122,17 +128,17 @@ Selection kthvalue(const Tensor& input, int64_t k, int64_t dim, bool keepdim) {
 
 Tensor median(const Tensor& input) { return median_of_all("median", Statistic::Median, input); }
 
-Selection median(const Tensor& input, int64_t dim, bool keepdim) {
+ValuesAndIndices median(const Tensor& input, int64_t dim, bool keepdim) {
   return order_statistic("median", Statistic::Median, input, dim, keepdim);
 }
 
 Tensor nanmedian(const Tensor& input) { return median_of_all("nanmedian", Statistic::NanMedian, input); }
 
-Selection nanmedian(const Tensor& input, int64_t dim, bool keepdim) {
+ValuesAndIndices nanmedian(const Tensor& input, int64_t dim, bool keepdim) {
   return order_statistic("nanmedian", Statistic::NanMedian, input, dim, keepdim);
 }
 
-Selection mode(const Tensor& input, int64_t dim, bool keepdim) {
+ValuesAndIndices mode(const Tensor& input, int64_t dim, bool keepdim) {
   return order_statistic("mode", Statistic::Mode, input, dim, keepdim);
 }
 
@@ -207,17 +213,16 @@ Tensor searchsorted_row(const Tensor& sequence, const Operand& values, bool out_
 
 constexpr uint32_t kForms = kFunction | kMethod | kOut;
 using OfAll = Tensor (*)(const Tensor&);
-using AlongDim = Selection (*)(const Tensor&, int64_t, bool);
+using AlongDim = ValuesAndIndices (*)(const Tensor&, int64_t, bool);
 
-// `stable=False` and `sorted=False` permit any order, so the stable and sorted results serve.
 const schema::Rows kRows = {
-    {"sort(input, dim=-1, descending=False, stable?=False) -> (values, indices)", kForms,
-     +[](const Tensor& input, int64_t dim, bool descending, std::optional<bool>) {
-       return sort(input, dim, descending);
-     }},
+    {"sort(input, dim=-1, descending=False, stable?=False) -> (values, indices)", kForms, sort_all},
     {"argsort(input, dim=-1, descending=False, stable=False)", kForms,
-     +[](const Tensor& input, int64_t dim, bool descending, bool) { return argsort(input, dim, descending); }},
+     +[](const Tensor& input, int64_t dim, bool descending, bool stable) {
+       return sort_all(input.detach(), dim, descending, stable).second;
+     }},
     {"msort(input)", kForms, msort},
+    // `sorted=False` permits any order, so the sorted one serves.
     {"topk(input, k, dim=-1, largest=True, sorted=True) -> (values, indices)", kForms,
      +[](const Tensor& input, int64_t k, int64_t dim, bool largest, bool) { return topk(input, k, dim, largest); }},
     {"kthvalue(input, k, dim=-1, keepdim=False) -> (values, indices)", kForms, kthvalue},

@@ -18,7 +18,7 @@ void infer_selection(const char* op, Signature& signature, int64_t dim, int64_t 
 }
 
 void infer_sort(Signature& signature) {
-  const auto [count, dim, descending] = signature.attributes.as<SortAttributes>();
+  const auto [count, dim, descending, stable] = signature.attributes.as<SortAttributes>();
   if (count != SortAttributes::kAll) return infer_selection("sort", signature, dim, count, count);
   const Layout& input = signature.inputs.at(0);
   infer_outputs("sort", signature, {Layout::like(input, input.dtype), Layout::like(input, DType::Int64)});

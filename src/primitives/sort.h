@@ -8,12 +8,13 @@ namespace sorus::prim {
 struct SortAttributes {
   int64_t count;  ///< How many of the first elements to give, or `kAll`.
   int32_t dim;
-  int32_t descending;
+  int16_t descending;
+  int16_t stable;  ///< If not, the order of equal elements is the back end's choice.
 
   static constexpr int64_t kAll = -1;
 };
 
-/// A stable sort in which NaN is the largest. With `kAll` the outputs are laid out like the input; else contiguous.
+/// A sort in which NaN is the largest. With `kAll` the outputs are laid out like the input; else contiguous.
 extern const Primitive sort;
 
 enum class Statistic : int32_t {

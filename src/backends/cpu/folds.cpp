@@ -1,6 +1,9 @@
 // The loops for float64 and int64.
 #include "backends/cpu/folds.h"
 
+#include <algorithm>
+#include <cstring>
+
 namespace sorus::cpu {
 namespace {
 
@@ -30,14 +33,27 @@ void each_row(const FoldBlock<T>& block, T* totals) {
   }
 }
 
+/// Fixed counts let the compiler keep the totals in registers, and use the baseline's vectors.
+template <Fold kFold, int kColumns, class T>
+void fold_patch(const FoldBlock<T>& block, int64_t first_row, int64_t end_row, int64_t column, T* totals) {
+  T parts[kColumns], centers[kColumns] = {};
+  std::memcpy(parts, totals + column, sizeof(parts));
+  if (kFold == Fold::SquareSum && block.centers) std::memcpy(centers, block.centers + column, sizeof(centers));
+  for (int64_t row = first_row; row < end_row; ++row) {
+    const T* values = block.data + row * block.row_stride + column;
+#pragma GCC unroll 8
+    for (int k = 0; k < kColumns; ++k) parts[k] = fold_element<kFold>(parts[k], values[k], centers[k]);
+  }
+  std::memcpy(totals + column, parts, sizeof(parts));
+}
+
 template <Fold kFold, class T>
 void each_column(const FoldBlock<T>& block, T* totals) {
-  const int64_t columns = block.columns;
-  for (int64_t row = 0; row < block.rows; ++row) {
-    const T* values = block.data + row * block.row_stride;
-    for (int64_t i = 0; i < columns; ++i) {
-      totals[i] = fold_element<kFold>(totals[i], values[i], block.centers ? block.centers[i] : T{0});
-    }
+  for (int64_t row = 0; row < block.rows; row += 4) {
+    const int64_t end_row = std::min(block.rows, row + 4);
+    int64_t i = 0;
+    for (; i + 8 <= block.columns; i += 8) fold_patch<kFold, 8>(block, row, end_row, i, totals);
+    for (; i < block.columns; ++i) fold_patch<kFold, 1>(block, row, end_row, i, totals);
   }
 }
 

@@ -48,12 +48,16 @@ HWY_INLINE float join_lanes(Vec x) {
 template <Fold kFold>
 HWY_FLATTEN void each_row(const FoldBlock<float>& block, float* totals) {
   constexpr float kIdentity = fold_identity<kFold, float>();
+  constexpr int64_t kStretch = 64 * kLanes;  // keeps the chains of additions short
   for (int64_t row = 0; row < block.rows; ++row) {
     const float* values = block.data + row * block.row_stride;
-    const Vec lanes = fold_pieces(
-        0, block.columns, splat(kIdentity),
-        [=](Vec total, auto piece) HWY_ATTR { return join<kFold>(total, term<kFold>(piece.load(values, kIdentity))); },
-        [](Vec a, Vec b) HWY_ATTR { return join<kFold>(a, b); });
+    const auto step = [=](Vec total, auto piece)
+                          HWY_ATTR { return join<kFold>(total, term<kFold>(piece.load(values, kIdentity))); };
+    const auto merge = [](Vec a, Vec b) HWY_ATTR { return join<kFold>(a, b); };
+    Vec lanes = splat(kIdentity);
+    for (int64_t i = 0; i < block.columns; i += kStretch) {
+      lanes = merge(lanes, fold_pieces(i, HWY_MIN(block.columns, i + kStretch), splat(kIdentity), step, merge));
+    }
     totals[row] = fold_pair<kFold>(totals[row], join_lanes<kFold>(lanes));
   }
 }

@@ -59,7 +59,7 @@ class Reduce final : public Kernel {
         across_(runs_across_results(results_, terms_)) {
     const int64_t terms = std::max<int64_t>(terms_.numel(), 1), run = results_.sizes()[0];
     direct_ = input.dtype == dtype_of<T>() && (across_ ? results_ : terms_).stride(0) == 1;
-    leaf_ = across_ ? 64 : std::min(kTile, 256 * terms_.sizes()[0]);
+    leaf_ = across_ ? 64 : std::min(kTile, 32 * terms_.sizes()[0]);
     // Strided terms are read again for the next results, so a tile must take in all that share their cache lines.
     const int64_t widest = across_ ? kTile : std::clamp<int64_t>(kTaskElements / terms, direct_ ? 1 : 16, kTile);
     width_ = std::min(widest, round_up(ceil_div(run, ceil_div(run, widest)), 16));

@@ -87,6 +87,11 @@ const Entry* sort_first(Entry* entries, int64_t length, int64_t count) {
   return entries;
 }
 
+const Entry* sort_by_key(Entry* entries, int64_t length) {
+  std::sort(entries, entries + length, [](const Entry& a, const Entry& b) { return a.key < b.key; });
+  return entries;
+}
+
 int64_t index_of_rank(Entry* entries, int64_t length, int64_t rank) {
   std::nth_element(entries, entries + rank, entries + length);
   return entries[rank].index;
@@ -143,11 +148,13 @@ KernelPtr prepare_sort(const Signature& signature) {
   const auto attributes = signature.attributes.as<prim::SortAttributes>();
   const Shape& sizes = signature.outputs[0].sizes;
   const int64_t count = sizes.empty() ? 1 : sizes[attributes.dim];
-  return make_ordering(signature, attributes.dim, attributes.descending != 0,
-                       [count](Entry* entries, int64_t length, const auto& emit) {
-                         const Entry* sorted = sort_first(entries, length, count);
-                         for (int64_t i = 0; i < count; ++i) emit(i, sorted[i].index);
-                       });
+  // Bools are nothing but ties, so their indices agree with PyTorch's only if they take its unstable sort too.
+  const bool unstable = attributes.stable == 0 && signature.inputs[0].dtype == DType::Bool;
+  return make_ordering(
+      signature, attributes.dim, attributes.descending != 0, [=](Entry* entries, int64_t length, const auto& emit) {
+        const Entry* sorted = unstable ? sort_by_key(entries, length) : sort_first(entries, length, count);
+        for (int64_t i = 0; i < count; ++i) emit(i, sorted[i].index);
+      });
 }
 
 KernelPtr prepare_order_statistic(const Signature& signature) {
