@@ -11,7 +11,7 @@ namespace {
 using Floats = std::vector<float>;
 
 TEST(Autograd, FollowsWritesThroughViewsToSecondOrder) {
-  const Tensor x = tensor({1.0, 2.0, 3.0}, {.requires_grad = true});
+  const Tensor x = tensor({1.0, 2.0, 3.0}).requires_grad_();
   const Tensor y = x * x;
   mul_(narrow(y, 0, 1, 2), narrow(x, 0, 1, 2));
   const Tensor first = autograd::grad(sum(y), x, {}, {.create_graph = true})[0];
@@ -23,7 +23,7 @@ TEST(Autograd, FollowsWritesThroughViewsToSecondOrder) {
 TEST(Autograd, RunsHooksCustomFunctionsAndCheckpoints) {
   const int64_t before = memory::stats().allocated_bytes;
   {
-    const Tensor x = tensor({1.0, 2.0}, {.requires_grad = true});
+    const Tensor x = tensor({1.0, 2.0}).requires_grad_();
     autograd::register_hook(x, [](const Tensor& grad) { return grad + 100; });
     autograd::register_hook(x, [](const Tensor& grad) { return grad * 0; })();
     int runs = 0;
