@@ -18,11 +18,11 @@ def _kept_where_none(input: Tensor, sizes: int | Sequence[int | None]) -> Any:
     return [input.shape[dim] if size is None else size for dim, size in enumerate(sizes, -len(sizes))]
 
 
-def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
+def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:  # type: ignore[no-redef]
     return _ops.adaptive_avg_pool2d(input, _kept_where_none(input, output_size))
 
 
-def adaptive_max_pool2d(input: Tensor, output_size: int | Sequence[int | None], return_indices: bool = False) -> Any:
+def adaptive_max_pool2d(input: Tensor, output_size: int | Sequence[int | None], return_indices: bool = False) -> Any:  # type: ignore[no-redef]
     return _ops.adaptive_max_pool2d(input, _kept_where_none(input, output_size), return_indices)
 
 

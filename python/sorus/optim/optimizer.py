@@ -109,7 +109,8 @@ class Optimizer:
         sizes, saved_sizes = ([len(group["params"]) for group in groups] for groups in (self.param_groups, saved))
         if sizes != saved_sizes:
             raise ValueError(f"load_state_dict: the groups have {sizes} parameters, but the saved ones {saved_sizes}")
-        params, groups = {}, []
+        params: dict[int, Tensor] = {}
+        groups = []
         for old, group in zip(self.param_groups, saved, strict=True):
             params.update(zip(group["params"], old["params"], strict=True))
             groups.append({**old, **copy.deepcopy(group), "params": old["params"]})

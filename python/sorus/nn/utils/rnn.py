@@ -29,12 +29,16 @@ def _as_tensor(indices: np.ndarray, like: Tensor) -> Tensor:
     return sorus.from_numpy(indices.astype(np.int64)).to(like.device)
 
 
+def _as_ints(lengths: Tensor | Sequence[int]) -> list[int]:
+    return [int(length) for length in (lengths.tolist() if isinstance(lengths, Tensor) else lengths)]
+
+
 def pack_padded_sequence(
     input: Tensor, lengths: Tensor | Sequence[int], batch_first: bool = False, enforce_sorted: bool = True
 ) -> PackedSequence:
     input = input.transpose(0, 1) if batch_first else input
     steps, batch = input.shape[:2]
-    sizes = np.array(lengths.tolist() if isinstance(lengths, Tensor) else [int(n) for n in lengths], dtype=np.int64)
+    sizes = np.array(_as_ints(lengths), dtype=np.int64)
     if not batch or sizes.shape != (batch,) or sizes.min() < 1 or sizes.max() > steps:
         raise RuntimeError(f"pack_padded_sequence: expected {batch} lengths from 1 to {steps}, not {sizes.tolist()}")
     if enforce_sorted and (np.diff(sizes) > 0).any():
@@ -86,7 +90,7 @@ def unpad_sequence(
     padded_sequences: Tensor, lengths: Tensor | Sequence[int], batch_first: bool = False
 ) -> list[Tensor]:
     sequences = padded_sequences.unbind(0 if batch_first else 1)
-    return [sequence[: int(length)] for sequence, length in zip(sequences, lengths, strict=True)]
+    return [sequence[:length] for sequence, length in zip(sequences, _as_ints(lengths), strict=True)]
 
 
 def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> PackedSequence:

@@ -50,7 +50,7 @@ class Fetcher:
 
     def _next_of(self, stream: Iterator[Any]) -> Any:
         # Grouped afresh each time, because a generator that has passed on an error cannot be resumed.
-        samples = next(_batches(stream, self.batch_size, self.drop_last) if self.batched else stream, Exhausted)
+        samples: Any = next(_batches(stream, self.batch_size, self.drop_last) if self.batched else stream, Exhausted)
         if samples is Exhausted or (self.batched and len(samples) < self.batch_size):
             self.stream = iter(())
         return Exhausted if samples is Exhausted else self.collate(samples)
