@@ -97,7 +97,16 @@ def test_cdist_between_equal_points_has_a_finite_gradient(mode):
 
 
 # Rows, depth and columns that reach each method, its edges, several passes and split sums.
-SIZES = [(1, 300, 70), (3, 1100, 131), (7, 33, 1), (17, 200, 150), (70, 1100, 83), (130, 19, 260), (5, 4200, 9)]
+SIZES = [
+    (1, 300, 70),
+    (3, 1100, 131),
+    (7, 33, 1),
+    (17, 200, 150),
+    (70, 1100, 83),
+    (130, 19, 260),
+    (5, 4200, 9),
+    (9, 600, 333),
+]
 
 
 @pytest.mark.kernels
@@ -219,7 +228,7 @@ FAULTS = [
 
 @pytest.mark.parametrize(("op", "fn"), FAULTS)
 def test_bad_input(op, fn):
-    check_raises(fn, randn(3, 4), match=f"^{op}")
+    check_raises(fn, randn(3, 4), match=rf"\b{op}: ")
 
 
 def test_a_negative_power_is_refused():

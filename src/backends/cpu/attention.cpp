@@ -135,6 +135,7 @@ class FewQueryAttention final : public AttentionKernel {
   explicit FewQueryAttention(const Signature& signature)
       : AttentionKernel(signature, true),
         result_(shape_.per_query(signature.outputs[0])),
+        dots_(gemm_.dots_for(key_.rows().dots_dtype())),
         seen_(shape_.is_causal ? std::min(shape_.keys, shape_.queries) : shape_.keys),
         score_stride_(round_up(seen_, 16)) {
     const int64_t width = std::max(shape_.features, shape_.value_features);
@@ -174,13 +175,13 @@ class FewQueryAttention final : public AttentionKernel {
     for (int64_t key = 0; key < seen_; key += kKeyTile) {
       const int64_t length = std::min(kKeyTile, seen_ - key);
       const char* keys = launch.input(1) + key_.offset(head, key);
-      gemm_.dots({.rows = shape_.queries,
-                  .columns = length,
-                  .depth = features,
-                  .a = {queries.data, features, 1},
-                  .b = key_.rows().view(keys, length, features, {share + converted_, features}),
-                  .c = scores.at(0, key),
-                  .addend = has_mask_ ? scores.at(0, key) : Block<float>()});
+      dots_({.rows = shape_.queries,
+             .columns = length,
+             .depth = features,
+             .a = {queries.data, features, 1},
+             .b = key_.rows().view_for_dots(keys, length, features, {share + converted_, features}),
+             .c = scores.at(0, key),
+             .addend = has_mask_ ? scores.at(0, key) : Block<float>()});
     }
   }
 
@@ -202,6 +203,7 @@ class FewQueryAttention final : public AttentionKernel {
   }
 
   HeadMatrices result_;
+  GemmKernels<float>::Product dots_;
   int64_t seen_;
   int64_t score_stride_;
   // Offsets in a thread's share of the workspace.

@@ -114,13 +114,14 @@ class AttentionBackward final : public AttentionKernel {
     statistics_.read_transposed(launch.input(5) + statistics_.offset(head, first), {statistics, 2, count});
     const Block<const float> results =
         result_.gather(launch.input(4) + result_.offset(head, first), count, width, share + at_.grad_columns);
+    const auto dots = gemm_.dots_for(DType::Float32);
     for (int64_t i = 0; i < count; ++i) {
-      gemm_.dots({.rows = 1,
-                  .columns = 1,
-                  .depth = width,
-                  .a = {results.at(i, 0).data, 0, 1},
-                  .b = rows.grads.at(i, 0),
-                  .c = {statistics + 2 * kQueryTile + i}});
+      dots({.rows = 1,
+            .columns = 1,
+            .depth = width,
+            .a = {results.at(i, 0).data, 0, 1},
+            .b = rows.grads.at(i, 0),
+            .c = {statistics + 2 * kQueryTile + i}});
     }
     gemm_.transpose(count, width, rows.grads, {share + at_.grad_columns, kQueryTile});
   }

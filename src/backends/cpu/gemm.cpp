@@ -18,9 +18,13 @@ class Gemm final : public Kernel {
         a_(plan_.problem.a.matrix),
         b_(oriented(plan_.problem.b.matrix, by_dots())),
         addend_(oriented(plan_.problem.addend.matrix, c_by_columns_)),
-        c_(oriented(plan_.problem.c, c_by_columns_)) {
+        c_(oriented(plan_.problem.c, c_by_columns_)),
+        multiply_(choose_kernel()) {
     lay_out_workspace();
     needs_.flops = 2.0 * problem.batches * problem.rows * problem.columns * problem.depth;
+    // Tiny matrices are handed out many at a time.
+    const double short_run = 1e6 / (needs_.flops / plan_.tasks() + 1000);
+    tasks_per_turn_ = std::max<int64_t>(1, std::min<double>(short_run, plan_.tasks() / (32.0 * plan_.threads)));
   }
 
   void launch(const Launch& launch) const override {
@@ -36,11 +40,15 @@ class Gemm final : public Kernel {
       for (int worker = 0; worker < plan_.threads; ++worker) packed_tag(share(operands, worker)) = {};
     }
     const int64_t tasks = plan_.tasks();
-    if (plan_.threads == 1) {
-      for (int64_t task = 0; task < tasks; ++task) run_task(operands, task, share(operands, 0));
+    if (tasks == 1) {
+      run_task(operands, 0, share(operands, 0));
     } else {
-      parallel_tasks(tasks, plan_.threads,
-                     [&](int64_t task, int worker) { run_task(operands, task, share(operands, worker)); });
+      const int64_t run = tasks_per_turn_;
+      parallel_tasks(ceil_div(tasks, run), plan_.threads, [&](int64_t index, int worker) {
+        for (int64_t task = index * run; task < std::min(tasks, (index + 1) * run); ++task) {
+          run_task(operands, task, share(operands, worker));
+        }
+      });
     }
     if (plan_.parts > 1) add_parts(operands);
   }
@@ -83,22 +91,28 @@ class Gemm final : public Kernel {
   T* share(const Operands& operands, int worker) const { return operands.workspace + worker * share_size_; }
   static PackedTag& packed_tag(T* share) { return *reinterpret_cast<PackedTag*>(share); }
 
+  typename GemmKernels<T>::Product choose_kernel() const {
+    if (by_dots()) return kernels_.dots_for(b_.dots_dtype());
+    return plan_.method == GemmMethod::Streamed ? kernels_.stream : kernels_.multiply;
+  }
+
   void lay_out_workspace() {
     const GemmProblem& p = plan_.problem;
-    const bool packs_b = plan_.method == GemmMethod::Packed || !b_.is_block();
+    const bool packs_b =
+        plan_.method == GemmMethod::Packed || (by_dots() ? b_.layout().column_stride != 1 : !b_.is_block());
     const int64_t band = std::min(kBandRows, p.rows);
     const int64_t width = round_up(plan_.most_columns(), by_dots() ? 1 : kernels_.panel_columns);
     keeps_packed_ = plan_.method == GemmMethod::Packed && plan_.one_pass() && plan_.tasks() > plan_.threads;
     // An odd number of cache lines, so that the rows of a buffer spread over all sets.
     depth_stride_ = round_up(plan_.block_depth, 32) + 16;
-    stage_stride_ = round_up(width, 32) + 16;
+    width_stride_ = round_up(width, 32) + 16;
 
     BufferLayout buffers;
     if (keeps_packed_) buffers.add(sizeof(PackedTag) / sizeof(T));
-    if (packs_b) packed_b_ = buffers.add(width * depth_stride_);
+    if (packs_b) packed_b_ = buffers.add(by_dots() ? width * depth_stride_ : plan_.block_depth * width_stride_);
     if (plan_.pack_a) packed_a_ = buffers.add(band * depth_stride_);
     if (plan_.staged && plan_.parts == 1)
-      stage_ = buffers.add((plan_.one_pass() ? band : plan_.most_rows()) * stage_stride_);
+      stage_ = buffers.add((plan_.one_pass() ? band : plan_.most_rows()) * width_stride_);
     if (plan_.staged && c_by_columns_) transposed_ = buffers.add(band * width);
     if (p.has_addend && !addend_.is_block()) packed_addend_ = buffers.add(band * width);
     share_size_ = buffers.size();
@@ -139,7 +153,7 @@ class Gemm final : public Kernel {
     const char* a = operands.a + p.a.offset(region.batch);
     const char* b = operands.b + p.b.offset(region.batch);
     const bool finishes = plan_.staged && plan_.parts == 1;
-    Block<T> sums = {share + stage_, stage_stride_};
+    Block<T> sums = {share + stage_, width_stride_};
     Block<const T> addend;
     if (plan_.parts > 1) {
       sums = partial_sums(operands, region.batch, part).at(region.row, region.column);
@@ -161,7 +175,7 @@ class Gemm final : public Kernel {
         fetch_a(a + p.a.matrix.offset(region.row + band, start), product, share);
         product.c = sums.at(reuses_band ? 0 : band, 0);
         product.addend = addend.at(band, 0);
-        multiply(product);
+        multiply_(product);
         if (finishes && start + product.depth == end) {
           finish(operands, {region.batch, region.row + band, product.rows, region.column, region.columns}, product.c,
                  share);
@@ -170,11 +184,6 @@ class Gemm final : public Kernel {
       addend = sums;
       start += plan_.block_depth;
     } while (start < end);
-  }
-
-  void multiply(const BlockProduct<T>& product) const {
-    if (by_dots()) return kernels_.dots(product);
-    (plan_.method == GemmMethod::Streamed ? kernels_.stream : kernels_.multiply)(product);
   }
 
   void fetch_a(const char* source, BlockProduct<T>& product, T* share) const {
@@ -190,8 +199,12 @@ class Gemm final : public Kernel {
 
   void fetch_b(const char* source, BlockProduct<T>& product, T* share) const {
     T* packed = share + packed_b_;
-    if (plan_.method != GemmMethod::Packed) {
-      product.b = b_.view(source, product.columns, product.depth, {packed, depth_stride_});
+    if (plan_.method == GemmMethod::InPlace || plan_.method == GemmMethod::Streamed) {
+      product.b = b_.view(source, product.depth, product.columns, {packed, width_stride_});
+      return;
+    }
+    if (by_dots()) {
+      product.b = b_.view_for_dots(source, product.columns, product.depth, {packed, depth_stride_});
       return;
     }
     const PackedTag tag = {source, product.depth, product.columns};
@@ -250,10 +263,12 @@ class Gemm final : public Kernel {
   MatrixAccess<T> b_;
   MatrixAccess<T> addend_;
   MatrixAccess<T> c_;
+  typename GemmKernels<T>::Product multiply_;
 
+  int64_t tasks_per_turn_ = 1;
   bool keeps_packed_ = false;
   int64_t depth_stride_ = 0;
-  int64_t stage_stride_ = 0;
+  int64_t width_stride_ = 0;
   // A thread's share of the workspace, and the offsets of the buffers in it.
   int64_t share_size_ = 0;
   int64_t packed_a_ = 0;

@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "sorus/dtype.h"
+
 namespace sorus::cpu {
 
 /// A block whose rows are contiguous. An input's stride may be zero.
@@ -41,6 +43,8 @@ struct BlockProduct {
 
 template <class T>
 struct GemmKernels {
+  using Product = void (*)(const BlockProduct<T>& product);
+
   int64_t lanes;
   /// The tile that `multiply` holds in registers.
   int64_t strip_rows;
@@ -48,12 +52,12 @@ struct GemmKernels {
 
   /// Broadcasts elements of `a` against vectors of `b`, so `a` needs no packing. Each element of `c` is summed in the
   /// order of the depth, wherever it lies in the block.
-  void (*multiply)(const BlockProduct<T>& product);
+  Product multiply;
   /// `multiply` for few rows and a shallow block of an unpacked `b`. It fetches the block below as it goes.
-  void (*stream)(const BlockProduct<T>& product);
+  Product stream;
   /// The same product as dot products, for few rows: `b` is given transposed, and `a`'s column stride is 1. It reads
-  /// `b` once.
-  void (*dots)(const BlockProduct<T>& product);
+  /// `b` once, and takes its elements to be of dtype `stored`: `T`'s, or beside float a narrow one.
+  Product (*dots_for)(DType stored);
 
   /// `rows` and `columns` are the source's.
   void (*transpose)(int64_t rows, int64_t columns, Block<const T> source, Block<T> target);

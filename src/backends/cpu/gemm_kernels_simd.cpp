@@ -7,76 +7,20 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/gemm_kernels_simd.cpp"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
-
-// An array of vectors lives in registers only if every loop over it is unrolled.
-#define SORUS_UNROLL _Pragma("GCC unroll 32")
+// After highway.h.
+#include "backends/cpu/gemm_dots-inl.h"
+#include "backends/cpu/gemm_vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sorus::cpu::HWY_NAMESPACE {
+namespace gemm {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
-
-template <class T>
-using Tag = hn::ScalableTag<T>;
-template <class T>
-using Vec = hn::Vec<Tag<T>>;
-template <class T>
-constexpr int kLanes = hn::MaxLanes(Tag<T>());
-template <class T>
-constexpr int kLineElements = 64 / sizeof(T);
-
-constexpr bool kHas32Registers = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64;
 
 // A tile of 6 x 4 vectors takes 24 registers, a row of `b` four and the element of `a` one; 6 x 2 takes 15 in all.
 // Either needs about 11 bytes of `b` a cycle, which L2 delivers, so only the strip of `a` has to stay near.
 constexpr int kStripRows = 6;
 constexpr int kPanelVectors = kHas32Registers ? 4 : 2;
 constexpr int64_t kDepthThatHidesAMiss = 32;
-
-/// With `kPartial`, only the first `count` elements are touched, and the other lanes are zero.
-template <bool kPartial, class T>
-HWY_INLINE Vec<T> load(const T* source, int64_t count) {
-  if constexpr (!kPartial) {
-    return hn::LoadU(Tag<T>(), source);
-  } else if constexpr (HWY_TARGET <= HWY_AVX2) {
-    return hn::MaskedLoad(hn::FirstN(Tag<T>(), count), Tag<T>(), source);
-  } else {
-    T lanes[kLanes<T>];
-    for (int i = 0; i < kLanes<T>; ++i) lanes[i] = i < count ? source[i] : T{0};
-    return hn::LoadU(Tag<T>(), lanes);
-  }
-}
-
-template <bool kPartial, class T>
-HWY_INLINE void store(Vec<T> value, T* target, int64_t count) {
-  if constexpr (!kPartial) {
-    hn::StoreU(value, Tag<T>(), target);
-  } else if constexpr (HWY_TARGET <= HWY_AVX2) {
-    hn::BlendedStore(value, hn::FirstN(Tag<T>(), count), Tag<T>(), target);
-  } else {
-    T lanes[kLanes<T>];
-    hn::StoreU(value, Tag<T>(), lanes);
-    for (int i = 0; i < kLanes<T> && i < count; ++i) target[i] = lanes[i];
-  }
-}
-
-/// The address may lie outside the array, so it is computed as an integer.
-template <class T>
-HWY_INLINE void prefetch(const T* base, int64_t offset) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset * sizeof(T)), 0, 2);
-}
-
-template <int kCount, class T>
-HWY_INLINE void prefetch_run(const T* base, int64_t offset) {
-  SORUS_UNROLL for (int i = 0; i < kCount; i += kLineElements<T>) prefetch(base, offset + i);
-}
-
-/// The rows of the next strip. The last two share what is left, so that neither is too thin to hide latency.
-HWY_INLINE int64_t next_strip(int64_t remaining, int64_t most) {
-  if (remaining >= 2 * most) return most;
-  return remaining > most ? (remaining + 1) / 2 : remaining;
-}
 
 /// Computes `count` tiles side by side, the first at `row` and `column`. `b` is at that column.
 template <class T, int kRows, int kVectors, bool kPartial, bool kStreams = false>
@@ -181,101 +125,6 @@ void stream(const BlockProduct<T>& product) {
                product.c.at(0, edge), product.addend.at(0, edge)});
 }
 
-/// Lane i of the result is the sum of the lanes of `vectors[i]`, added pairwise.
-template <class T, int kCount, int kSpan = kLanes<T>>
-HWY_INLINE Vec<T> sum_each(const Vec<T>* vectors) {
-  if constexpr (kSpan == 1) {
-    return vectors[0];
-  } else {
-    const Vec<T> low = sum_each<T, kCount, kSpan / 2>(vectors);
-    Vec<T> high = low;
-    if constexpr (kCount > kSpan / 2) high = sum_each<T, kCount - kSpan / 2, kSpan / 2>(vectors + kSpan / 2);
-#if HWY_TARGET != HWY_SCALAR
-    return hn::ConcatEven(Tag<T>(), high, low) + hn::ConcatOdd(Tag<T>(), high, low);
-#endif
-  }
-}
-
-template <class T, int kCount>
-HWY_INLINE void store_sums(const Vec<T>* vectors, T* sums) {
-  hn::StoreU(sum_each<T, kCount>(vectors), Tag<T>(), sums);
-  if constexpr (kCount > kLanes<T>) store_sums<T, kCount - kLanes<T>>(vectors + kLanes<T>, sums + kLanes<T>);
-}
-
-// Three columns of sums for each row, three vectors of `b` and one of `a` fill the registers.
-constexpr int kDotColumns = 3;
-constexpr int kDotRows = kHas32Registers ? 8 : 4;
-
-template <class T, int kRows, int kColumns, bool kPartial>
-HWY_INLINE void dot_step(Block<const T> a, Block<const T> b, int64_t next, int64_t at, int64_t count, Vec<T>* sums) {
-  Vec<T> columns[kColumns];
-  SORUS_UNROLL for (int j = 0; j < kColumns; ++j) {
-    columns[j] = load<kPartial>(b.data + j * b.stride + at, count);
-    prefetch(b.data + j * b.stride + at, next);
-  }
-  SORUS_UNROLL for (int r = 0; r < kRows; ++r) {
-    const Vec<T> row = load<kPartial>(a.data + r * a.stride + at, count);
-    SORUS_UNROLL for (int j = 0; j < kColumns; ++j) {
-      sums[r * kColumns + j] = hn::MulAdd(row, columns[j], sums[r * kColumns + j]);
-    }
-  }
-}
-
-/// Computes the columns from `column` to `end`, each together with those that lie multiples of `spread` further.
-template <class T, int kRows, int kColumns>
-void dot_tiles(const BlockProduct<T>& product, int64_t row, int64_t column, int64_t end, int64_t spread) {
-  constexpr int kCount = kRows * kColumns;
-  const int64_t depth = product.depth;
-  const Block<const T> a = {product.a.data + row * product.a.row_stride, product.a.row_stride};
-  // The column to fetch meanwhile is at least 16 lines ahead.
-  const int64_t next = product.b.stride * (1 + 16 * kLineElements<T> / (depth + 1));
-  for (; column < end; ++column) {
-    const Block<const T> b = {product.b.data + column * product.b.stride, spread * product.b.stride};
-    Vec<T> lanes[kCount];
-    SORUS_UNROLL for (int i = 0; i < kCount; ++i) lanes[i] = hn::Zero(Tag<T>());
-    int64_t done = 0;
-    for (; done + kLanes<T> <= depth; done += kLanes<T>)
-      dot_step<T, kRows, kColumns, false>(a, b, next, done, 0, lanes);
-    if (done < depth) dot_step<T, kRows, kColumns, true>(a, b, next, done, depth - done, lanes);
-
-    T sums[kCount + kLanes<T>];
-    store_sums<T, kCount>(lanes, sums);
-    for (int r = 0; r < kRows; ++r) {
-      T* c = product.c.data + (row + r) * product.c.stride + column;
-      const T* addend = product.addend.at(row + r, column).data;
-      SORUS_UNROLL for (int j = 0; j < kColumns; ++j) {
-        c[j * spread] = sums[r * kColumns + j] + (addend ? addend[j * spread] : T{0});
-      }
-    }
-  }
-}
-
-template <class T, int kColumns, int... kRows>
-constexpr auto all_dot_tiles(std::integer_sequence<int, kRows...>) {
-  return std::array{&dot_tiles<T, kRows + 1, kColumns>...};
-}
-
-template <class T, int kColumns>
-void dot_strips(const BlockProduct<T>& product, int64_t column, int64_t end, int64_t spread) {
-  static constexpr auto kTiles = all_dot_tiles<T, kColumns>(std::make_integer_sequence<int, kDotRows>());
-  // Several strips take turns at a tile's columns, while those are in cache.
-  const int64_t group = product.rows > kDotRows ? 1 : end - column;
-  for (; column < end; column += group) {
-    for (int64_t row = 0, rows = 0; row < product.rows; row += rows) {
-      rows = next_strip(product.rows - row, kDotRows);
-      kTiles[rows - 1](product, row, column, column + group, spread);
-    }
-  }
-}
-
-template <class T>
-void dots(const BlockProduct<T>& product) {
-  // The columns of a tile lie far apart, so that memory is read as a few long streams and not as many short ones.
-  const int64_t spread = product.columns / kDotColumns;
-  dot_strips<T, kDotColumns>(product, 0, spread, spread);
-  dot_strips<T, 1>(product, spread * kDotColumns, product.columns, 0);
-}
-
 template <class T>
 HWY_INLINE void transpose_square([[maybe_unused]] Vec<T>* rows) {
 #if HWY_TARGET != HWY_SCALAR
@@ -316,6 +165,7 @@ HWY_INLINE void transpose_tile(int64_t rows, int64_t columns, Block<const T> sou
   Vec<T> tile[kLanes<T>];
   SORUS_UNROLL for (int i = 0; i < kLanes<T>; ++i) {
     tile[i] = !kPartial || i < rows ? load<kPartial>(source.data + i * source.stride, columns) : hn::Zero(Tag<T>());
+    if (!kPartial && kLanes<T> > 1) prefetch(source.data + i * source.stride, kLanes<T> * source.stride);
   }
   transpose_square<T>(tile);
   SORUS_UNROLL for (int i = 0; i < kLanes<T>; ++i) {
@@ -349,6 +199,7 @@ HWY_INLINE void combine_vector(Vec<T> alpha, const T* x, Vec<T> beta, const T* y
 
 template <class T>
 void combine(int64_t rows, int64_t columns, T alpha, Block<const T> x, T beta, Block<const T> y, Block<T> target) {
+  constexpr int64_t kRowsAhead = 8;
   const Vec<T> alphas = hn::Set(Tag<T>(), alpha);
   const Vec<T> betas = hn::Set(Tag<T>(), beta);
   for (int64_t row = 0; row < rows; ++row) {
@@ -357,10 +208,22 @@ void combine(int64_t rows, int64_t columns, T alpha, Block<const T> x, T beta, B
     T* result = target.data + row * target.stride;
     int64_t at = 0;
     for (; at + kLanes<T> <= columns; at += kLanes<T>) {
+      // Short rows that lie far apart escape the hardware's prefetchers.
+      if (kLanes<T> > 1) prefetch(first + at, kRowsAhead * x.stride);
+      if (kLanes<T> > 1) prefetch(result + at, kRowsAhead * target.stride);
       combine_vector<T, false>(alphas, first, betas, second, result, at, 0);
     }
     if (at < columns) combine_vector<T, true>(alphas, first, betas, second, result, at, columns - at);
   }
+}
+
+template <class T>
+typename GemmKernels<T>::Product dots_for([[maybe_unused]] DType stored) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (stored == DType::BFloat16) return dots<T, BFloat16>;
+    if (stored == DType::Float16) return dots<T, Float16>;
+  }
+  return dots<T>;
 }
 
 template <class T>
@@ -369,31 +232,33 @@ constexpr GemmKernels<T> kKernels = {.lanes = kLanes<T>,
                                      .panel_columns = kPanelVectors * kLanes<T>,
                                      .multiply = multiply<T>,
                                      .stream = stream<T>,
-                                     .dots = dots<T>,
+                                     .dots_for = dots_for<T>,
                                      .transpose = transpose<T>,
                                      .combine = combine<T>};
 
-const GemmKernels<float>* float_kernels() { return &kKernels<float>; }
-const GemmKernels<double>* double_kernels() { return &kKernels<double>; }
-
 }  // namespace
+}  // namespace gemm
+
+const GemmKernels<float>* gemm_float_table() { return &gemm::kKernels<float>; }
+const GemmKernels<double>* gemm_double_table() { return &gemm::kKernels<double>; }
+
 }  // namespace sorus::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace sorus::cpu {
 
-HWY_EXPORT(float_kernels);
-HWY_EXPORT(double_kernels);
+HWY_EXPORT(gemm_float_table);
+HWY_EXPORT(gemm_double_table);
 
 template <>
 const GemmKernels<float>& gemm_kernels<float>() {
-  return *HWY_DYNAMIC_DISPATCH(float_kernels)();
+  return *HWY_DYNAMIC_DISPATCH(gemm_float_table)();
 }
 
 template <>
 const GemmKernels<double>& gemm_kernels<double>() {
-  return *HWY_DYNAMIC_DISPATCH(double_kernels)();
+  return *HWY_DYNAMIC_DISPATCH(gemm_double_table)();
 }
 
 }  // namespace sorus::cpu

@@ -22,7 +22,7 @@ template <class T>
 void MatrixAccess<T>::read(const char* source, int64_t rows, int64_t columns, Block<T> target) const {
   if (is_block()) {
     kernels_.combine(rows, columns, 1, {reinterpret_cast<const T*>(source), layout_.row_stride}, 0, {}, target);
-  } else if (layout_.row_stride == 1 && layout_.column_stride > 1 && rows > 1) {
+  } else if (layout_.row_stride == 1 && layout_.column_stride != 1 && rows > 1) {
     read_column_major(source, rows, columns, target);
   } else {
     for (int64_t row = 0; row < rows; ++row) {
@@ -38,13 +38,16 @@ void MatrixAccess<T>::read_column_major(const char* source, int64_t rows, int64_
   }
   constexpr int64_t kRows = 128;
   constexpr int64_t kColumns = 16;
+  const bool repeats = layout_.column_stride == 0;
   alignas(64) T widened[kColumns][kRows];
   for (int64_t column = 0; column < columns; column += kColumns) {
     const int64_t width = std::min(kColumns, columns - column);
     for (int64_t row = 0; row < rows; row += kRows) {
       const int64_t height = std::min(kRows, rows - row);
-      for (int64_t j = 0; j < width; ++j) widen_(source + layout_.offset(row, column + j), 1, widened[j], 1, height);
-      kernels_.transpose(width, height, {&widened[0][0], kRows}, target.at(row, column));
+      for (int64_t j = 0; j < (repeats ? 1 : width); ++j) {
+        widen_(source + layout_.offset(row, column + j), 1, widened[j], 1, height);
+      }
+      kernels_.transpose(width, height, {&widened[0][0], repeats ? 0 : kRows}, target.at(row, column));
     }
   }
 }
@@ -60,12 +63,26 @@ template <class T>
 void MatrixAccess<T>::read_panels(const char* source, int64_t rows, int64_t columns, T* target) const {
   const int64_t panel = kernels_.panel_columns;
   const int64_t stride = std::min(panel, round_up(columns, kernels_.lanes));
-  // A few rows at a time across all panels, so that a row-major source is read as a few long streams.
-  const int64_t band = layout_.column_stride == 1 ? 8 : rows;
-  for (int64_t row = 0; row < rows; row += band) {
+  if (layout_.column_stride != 1) {
     for (int64_t column = 0; column < columns; column += panel) {
-      read(source + layout_.offset(row, column), std::min(band, rows - row), std::min(panel, columns - column),
-           {target + column * rows + row * stride, stride});
+      read(source + layout_.offset(0, column), rows, std::min(panel, columns - column),
+           {target + column * rows, stride});
+    }
+    return;
+  }
+  // A few rows at a time across the panels, so that the source is read, and converted, in long runs.
+  constexpr int64_t kRows = 8;
+  constexpr int64_t kColumns = 256;
+  alignas(64) T widened[kRows * kColumns];
+  for (int64_t row = 0; row < rows; row += kRows) {
+    const int64_t height = std::min(kRows, rows - row);
+    for (int64_t first = 0; first < columns; first += kColumns) {
+      const int64_t width = std::min(kColumns, columns - first);
+      const Block<const T> band = view(source + layout_.offset(row, first), height, width, {widened, kColumns});
+      for (int64_t column = 0; column < width; column += panel) {
+        kernels_.combine(height, std::min(panel, width - column), 1, band.at(0, column), 0, {},
+                         {target + (first + column) * rows + row * stride, stride});
+      }
     }
   }
 }

@@ -38,8 +38,10 @@ struct MatrixStack {
   /// In bytes, for the matrix at this row-major index.
   int64_t offset(int64_t index) const {
     int64_t elements = 0;
-    for (size_t dim = sizes.size(); dim-- > 0 && index > 0; index /= sizes[dim]) {
-      elements += index % sizes[dim] * strides[dim];
+    for (size_t dim = sizes.size(); dim-- > 0 && index > 0;) {
+      const int64_t outer = index < sizes[dim] ? 0 : index / sizes[dim];
+      elements += (index - outer * sizes[dim]) * strides[dim];
+      index = outer;
     }
     return elements * element_size(matrix.dtype);
   }
@@ -59,6 +61,12 @@ class MatrixAccess {
   void read(const char* source, int64_t rows, int64_t columns, Block<T> target) const;
   /// The block where it lies if possible, and otherwise read into `buffer`.
   Block<const T> view(const char* source, int64_t rows, int64_t columns, Block<T> buffer) const;
+  /// The dtype for `dots_for`, and the `b` for that kernel. Contiguous rows stay where they lie, in any dtype.
+  DType dots_dtype() const { return layout_.column_stride == 1 ? layout_.dtype : dtype_of<T>(); }
+  Block<const T> view_for_dots(const char* source, int64_t rows, int64_t columns, Block<T> buffer) const {
+    if (layout_.column_stride == 1) return {reinterpret_cast<const T*>(source), layout_.row_stride};
+    return view(source, rows, columns, buffer);
+  }
   /// Reads into panels of `rows * panel_columns` elements each, the form in which `multiply` streams its `b`.
   void read_panels(const char* source, int64_t rows, int64_t columns, T* target) const;
   void write(Block<const T> source, int64_t rows, int64_t columns, char* target) const;

@@ -111,7 +111,7 @@ class Planner {
   double pack_b_cycles(int64_t columns) const {
     const MatrixLayout& b = plan_.problem.b.matrix;
     if (plan_.method == GemmMethod::Packed) return read_cycles(b, plan_.problem.depth, columns);
-    if (plan_.method != GemmMethod::Dots || is_block(b.transposed())) return 0;
+    if (plan_.method != GemmMethod::Dots || b.row_stride == 1) return 0;
     return read_cycles(b.transposed(), columns, plan_.problem.depth);
   }
 
@@ -140,9 +140,12 @@ class Planner {
     const int64_t bytes = p.depth * p.b.matrix.row_stride * element_size(tile_.dtype);
     const bool is_small = bytes <= kCachedBytes;
     const bool is_tiny = bytes <= kTinyBytes && p.b.matrix.row_stride % tile_.lanes == 0;
-    const bool in_place = is_block(p.b.matrix) && (is_tiny || p.rows <= (is_small ? kCachedRows : kStreamedRows));
-    plan_.method = in_place ? GemmMethod::InPlace : GemmMethod::Packed;
-    if (in_place && !is_small && p.columns > tile_.columns) plan_.method = GemmMethod::Streamed;
+    if (p.b.matrix.column_stride == 1 && !is_small && p.rows <= kStreamedRows && p.columns > tile_.columns) {
+      plan_.method = GemmMethod::Streamed;
+    } else {
+      const bool in_place = is_block(p.b.matrix) && (is_tiny || p.rows <= (is_small ? kCachedRows : kStreamedRows));
+      plan_.method = in_place ? GemmMethod::InPlace : GemmMethod::Packed;
+    }
     is_scattered_ = a.column_stride * element_size(tile_.dtype) > 256 && p.depth > kScatteredLines && !streams();
     // The widest tiles take long enough over a step to hide the wait for a line from L2.
     const bool hides_wait = tile_.columns * element_size(tile_.dtype) >= 256;
@@ -182,7 +185,8 @@ class Planner {
     const int64_t room = block_bytes() / element_size(tile_.dtype);
     const int64_t by_results = room / (plan_.staged || streams() ? 4 : 1) / std::min(p.rows, GemmPlan::kBandRows);
     if (plan_.method == GemmMethod::Packed) return std::min(room / plan_.block_depth, by_results);
-    const bool packs = plan_.method == GemmMethod::Dots && !is_block(p.b.matrix.transposed());
+    if (streams() && !is_block(p.b.matrix)) return std::min(room / 2 / plan_.block_depth, by_results);
+    const bool packs = plan_.method == GemmMethod::Dots && p.b.matrix.row_stride != 1;
     return packs ? room / 16 / plan_.block_depth : by_results;
   }
 

@@ -99,10 +99,14 @@ class IntegerProduct final : public Kernel {
     for (int64_t start = 0; start < p.depth; start += kSide) {
       const int64_t depth = std::min(kSide, p.depth - start);
       read(launch.input(0) + p.a.offset(batch) + p.a.matrix.offset(row, start), p.a.matrix, rows, depth, left);
-      read(launch.input(1) + p.b.offset(batch) + p.b.matrix.offset(start, column), p.b.matrix, depth, columns, right);
+      read(launch.input(1) + p.b.offset(batch) + p.b.matrix.offset(start, column), p.b.matrix.transposed(), columns,
+           depth, right);
       for (int64_t i = 0; i < rows; ++i) {
-        for (int64_t k = 0; k < depth; ++k) {
-          for (int64_t j = 0; j < columns; ++j) sums[i][j] += left[i][k] * right[k][j];
+        for (int64_t j = 0; j < columns; ++j) {
+          uint64_t sum = sums[i][j];
+#pragma GCC unroll 8
+          for (int64_t k = 0; k < depth; ++k) sum += left[i][k] * right[j][k];
+          sums[i][j] = sum;
         }
       }
     }
