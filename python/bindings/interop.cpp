@@ -6,6 +6,7 @@
 #include <bit>
 #include <string_view>
 
+#include "autograd/tape.h"
 #include "core/check.h"
 #include "core/element.h"
 #include "dispatch/dispatch.h"
@@ -148,15 +149,33 @@ Tensor from_capsule(nb::handle capsule) {
   return import_capsule<Managed>(capsule);
 }
 
+nb::object to_numpy(const Tensor& tensor) {
+  SORUS_CHECK(!needs_grad(tensor), "numpy: can't call numpy() on a tensor that requires grad; use tensor.detach().numpy()");
+  SORUS_CHECK_AS(TypeError, !tensor.is_meta(), "numpy: a meta tensor has no data");
+  SORUS_CHECK_AS(TypeError, tensor.dtype() != DType::BFloat16, "numpy: NumPy has no bfloat16; convert it with float() first");
+  void* data = host_share("numpy", tensor);
+  SmallVector<size_t, 6> sizes;
+  for (const int64_t size : tensor.sizes()) sizes.push_back(size);
+  const Ref<Storage>& storage = impl(tensor).storage;
+  const nb::capsule owner(storage.get(), [](void* kept) noexcept { static_cast<Storage*>(kept)->release(); });
+  storage->retain();
+  // Given a null address, NumPy would allocate for itself and ignore the strides.
+  static double nothing = 0;
+  const auto make = [&]<class... Traits>() {
+    return nb::ndarray<nb::numpy, Traits...>(data ? data : &nothing, sizes.size(), sizes.data(), owner, tensor.strides().data(),
+                                             dlpack_dtype(tensor.dtype())).cast();
+  };
+  return storage->read_only ? nb::object(make.operator()<nb::ro>()) : nb::object(make.operator()<>());
+}
+
 const Section kSection([](nb::module_& module) {
   module.def("from_buffer", [](nb::handle object) { return tensor_from_buffer(object.ptr()); });
   module.def("from_capsule", from_capsule);
   module.def("to_capsule", [](const Tensor& tensor, bool versioned) {
     return versioned ? export_capsule<ManagedVersioned>(tensor) : export_capsule<Managed>(tensor);
   });
-  module.def("share_memory", [](const char* op, const Tensor& tensor) {
-    return nb::make_tuple(reinterpret_cast<uintptr_t>(host_share(op, tensor)), impl(tensor).storage->read_only);
-  });
+  module.def("to_numpy", to_numpy);
+  module.def("data_ptr", [](const Tensor& tensor) { return reinterpret_cast<uintptr_t>(host_share("data_ptr", tensor)); });
 });
 
 }  // namespace

@@ -81,7 +81,7 @@ PyObject* call_op(PyObject* callable, PyObject* const* objects, size_t flagged_c
     if (self.is_operator) Py_RETURN_NOTIMPLEMENTED;
     schema::fail_to_match(*self.op, arguments);
   };
-  return guarded(call, self.is_operator ? nullptr : self.op->short_name.c_str());
+  return guarded(call, self.is_operator ? nullptr : self.op->label.c_str());
 }
 
 std::string module_of(const Op& op) {

@@ -51,7 +51,20 @@ void register_types(nb::sequence dtypes, nb::sequence memory_formats, nb::handle
   known.numpy_scalar = keep(numpy.attr("generic"));
 }
 
+/// A slice of a `Size` is a `Size`. Models index shapes too often for this to be written in Python.
+PyObject* subscript_size(PyObject* self, PyObject* key) {
+  const nb::object item = nb::steal(PyTuple_Type.tp_as_mapping->mp_subscript(self, key));
+  return item && PySlice_Check(key) ? PyObject_CallOneArg(known.size_type, item.ptr()) : Py_XNewRef(item.ptr());
+}
+
+nb::object make_size_base() {
+  PyType_Slot slots[] = {{Py_mp_subscript, reinterpret_cast<void*>(subscript_size)}, {}};
+  PyType_Spec spec = {"sorus._C.SizeBase", 0, 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
+  return checked(PyType_FromSpecWithBases(&spec, reinterpret_cast<PyObject*>(&PyTuple_Type)));
+}
+
 const Section kSection([](nb::module_& module) {
+  module.attr("SizeBase") = make_size_base();
   module.def("register_types", register_types);
   module.def("check_device", [](const std::string& text) { Device::parse(text); });
   module.def("get_default_device", get_default_device);

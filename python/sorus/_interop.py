@@ -5,54 +5,13 @@ from __future__ import annotations
 import copy
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from sorus import _C, _ops, _types
+from sorus import _C, _ops
 
 if TYPE_CHECKING:
     from sorus._tensor import Tensor
 
-_TYPESTRINGS = {
-    _types.bool_: "|b1",
-    _types.uint8: "|u1",
-    _types.int8: "|i1",
-    _types.int16: "<i2",
-    _types.int32: "<i4",
-    _types.int64: "<i8",
-    _types.float16: "<f2",
-    _types.float32: "<f4",
-    _types.float64: "<f8",
-}
 DLPACK_CPU = (1, 0)
 _PICKLE_VERSION = 1
-
-
-class _ArrayBase:
-    """The `base` of an array over a tensor's memory, which it keeps alive."""
-
-    __slots__ = ("__array_interface__", "_tensor")
-
-    def __init__(self, tensor: Tensor) -> None:
-        self._tensor = tensor
-        self.__array_interface__ = {
-            "version": 3,
-            "shape": tensor.shape,
-            "strides": tuple(stride * tensor.itemsize for stride in tensor._strides),
-            "typestr": _TYPESTRINGS[tensor.dtype],
-            "data": _C.share_memory("numpy", tensor),
-        }
-
-
-def to_numpy(tensor: Tensor) -> np.ndarray[Any, Any]:
-    if tensor.requires_grad and _C.is_grad_enabled():
-        raise RuntimeError("numpy: can't call numpy() on a tensor that requires grad; use tensor.detach().numpy()")
-    if tensor.is_meta:
-        raise TypeError("numpy: a meta tensor has no data")
-    if tensor.dtype not in _TYPESTRINGS:
-        raise TypeError(f"numpy: NumPy has no {tensor.dtype}; convert the tensor with float() first")
-    if tensor.numel() == 0:
-        return np.empty(tensor.shape, _TYPESTRINGS[tensor.dtype])
-    return np.asarray(_ArrayBase(tensor.detach()))
 
 
 def to_dlpack(tensor: Tensor, *, versioned: bool = False) -> Any:

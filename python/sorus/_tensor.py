@@ -133,7 +133,7 @@ class Tensor(_C.TensorBase):
         return self.to(getattr(dtype, "dtype", dtype), non_blocking)
 
     def data_ptr(self) -> builtins.int:
-        return 0 if self.is_meta else builtins.int(_C.share_memory("data_ptr", self)[0])
+        return 0 if self.is_meta else _C.data_ptr(self)
 
     @property
     def grad_fn(self) -> _C.Node | None:
@@ -172,7 +172,8 @@ class Tensor(_C.TensorBase):
 
     def numpy(self, *, force: builtins.bool = False) -> np.ndarray[Any, Any]:
         """An array that shares this tensor's memory."""
-        return _interop.to_numpy(self.detach() if force else self)
+        array: np.ndarray[Any, Any] = _C.to_numpy(self.detach() if force else self)
+        return array
 
     def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> np.ndarray[Any, Any]:
         array = self.numpy()

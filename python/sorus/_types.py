@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from sorus import _C
 
@@ -107,7 +107,7 @@ class iinfo:
         return f"iinfo(min={self.min}, max={self.max}, dtype={self.dtype})"
 
 
-class Size(tuple[int, ...]):
+class Size(_C.SizeBase):
     """A tensor's shape."""
 
     __module__ = "sorus"
@@ -116,12 +116,13 @@ class Size(tuple[int, ...]):
     def numel(self) -> int:
         return math.prod(self)
 
-    @overload  # type: ignore[override]
-    def __getitem__(self, key: int) -> int: ...
-    @overload
-    def __getitem__(self, key: slice) -> Size: ...
-    def __getitem__(self, key: int | slice) -> int | Size:
-        return Size(tuple.__getitem__(self, key)) if isinstance(key, slice) else tuple.__getitem__(self, key)
+    if TYPE_CHECKING:
+
+        @overload  # type: ignore[override]
+        def __getitem__(self, key: int) -> int: ...
+        @overload
+        def __getitem__(self, key: slice) -> Size: ...
+        def __getitem__(self, key: int | slice) -> int | Size: ...
 
     def __add__(self, other: tuple[int, ...]) -> Size:  # type: ignore[override]
         return Size(tuple.__add__(self, other))

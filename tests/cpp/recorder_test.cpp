@@ -39,11 +39,11 @@ struct Trainer {
   }
 
   Tensor step() {
-    const Tensor features = relu_(conv2d(images, parameters[0], parameters[1]));
+    const Tensor features = conv2d(images, parameters[0], parameters[1]);
     mul_(select(features, 1, 2), 0.5);
     add_(narrow(transpose(features, 2, 3), 1, 0, 2), sin(mul(narrow(features, 1, 2, 2), 1)));
     lerp_(running_mean, mean(features.detach(), {0, 2, 3}), 0.1);
-    const std::vector<Tensor> halves = chunk(flatten(features, 1), 2, 1);
+    const std::vector<Tensor> halves = chunk(flatten(relu_(features), 1), 2, 1);
     const Tensor loss = cross_entropy(linear(dropout(halves[0] * halves[1], 0.25), parameters[2]), labels);
     loss.backward();
     std::vector<Tensor> grads;

@@ -120,7 +120,7 @@ class Match {
       return false;
     }
     SORUS_CHECK_AS(NotImplementedError, !pin_memory.value_or(false).to_bool(),
-                   "{}: pin_memory=True needs an accelerator", op_.short_name);
+                   "{}: pin_memory=True needs an accelerator", op_.label);
     options.requires_grad = requires_grad.value_or(false).to_bool();
     return true;
   }
@@ -147,7 +147,7 @@ class Match {
 
 void check_castable(const Op& op, const Tensor& result, const Tensor& target) {
   SORUS_CHECK(can_cast(result.dtype(), target.dtype()),
-              "{}: result type {} can't be cast to the desired output type {}", op.short_name, result.dtype(),
+              "{}: result type {} can't be cast to the desired output type {}", op.label, result.dtype(),
               target.dtype());
 }
 
@@ -182,19 +182,19 @@ Value invoke_with_out(const Op& op, const Overload& overload, Match& match) {
   }
   const Value computed = overload.row.invoke(overload.row.function, match.values.data());
   const TensorList results = as_list(computed);
-  SORUS_CHECK_AS(TypeError, results.size() == targets.size(), "{}: 'out' must hold {} tensors, got {}", op.short_name,
+  SORUS_CHECK_AS(TypeError, results.size() == targets.size(), "{}: 'out' must hold {} tensors, got {}", op.label,
                  results.size(), targets.size());
   SORUS_CHECK(!needs_grad(results) && !needs_grad(targets),
               "{}: functions with out=... arguments don't support automatic differentiation, but one of the arguments "
               "requires grad",
-              op.short_name);
+              op.label);
   for (size_t index = 0; index < results.size(); ++index) check_castable(op, results[index], targets[index]);
   for (size_t index = 0; index < results.size(); ++index) {
     const Tensor& target = targets[index];
     if (target.sizes() != results[index].sizes()) {
       if (target.numel() > 0) {
         warn(format_message("{}: an output of shape {} was resized to {}",
-                            {op.short_name, target.sizes(), results[index].sizes()}));
+                            {op.label, target.sizes(), results[index].sizes()}));
       }
       resize_(target, results[index].sizes());
     }
@@ -253,7 +253,7 @@ const Overload* try_call(const Op& op, const Arguments& arguments, Value& result
       const Overload& overload = *choice.overload;
       Match match(op, overload, arguments, lenient);
       if (!match.fits()) continue;
-      const OpScope scope(op.short_name.c_str());
+      const OpScope scope(op.label.c_str());
       std::optional<LongLivedScope> long_lived;
       if (overload.row.forms & kLongLived) long_lived.emplace();
       if (choice.writes_self) {
@@ -270,7 +270,7 @@ const Overload* try_call(const Op& op, const Arguments& arguments, Value& result
 }
 
 void fail_to_match(const Op& op, const Arguments& arguments) {
-  std::string message = op.short_name + (op.choices.size() > 1 ? ": no form fits the arguments:" : ":");
+  std::string message = op.label + (op.choices.size() > 1 ? ": no form fits the arguments:" : ":");
   for (const Op::Choice& choice : op.choices) {
     std::string reason;
     Match(op, *choice.overload, arguments, true, &reason).fits();

@@ -97,7 +97,12 @@ void parse_parameters(std::string_view list, Overload& overload) {
 
 void add(Catalog::Ops& ops, const std::string& name, bool is_method, Op::Choice choice) {
   Op& op = ops[name];
-  if (op.choices.empty()) op = {name, name.substr(name.rfind('.') + 1), is_method, {}};
+  if (op.choices.empty()) {
+    const std::string short_name = name.substr(name.rfind('.') + 1);
+    std::string label = short_name.substr(short_name.find_first_not_of('_'));
+    if (label.ends_with("__")) label.resize(label.size() - 2);
+    op = {name, short_name, label, is_method, {}};
+  }
   op.choices.push_back(choice);
 }
 
@@ -201,7 +206,7 @@ std::string describe(const Op& op, const Overload& overload) {
            parameter.keyword_only);
   }
   if (!op.is_method && (overload.row.forms & kOut)) append("out=None", true);
-  return op.short_name + "(" + text + ")";
+  return (op.is_method ? op.short_name : op.label) + "(" + text + ")";
 }
 
 }  // namespace sorus::schema

@@ -45,6 +45,8 @@ struct Op {
   std::string name;
   /// The name without its submodule.
   std::string short_name;
+  /// What messages call it: an internal row or an operator goes by its name without the underscores.
+  std::string label;
   bool is_method = false;
   std::vector<Choice> choices;
 };
