@@ -24,6 +24,7 @@ from sorus._C import (
     set_stream,
     synchronize,
 )
+from sorus._contraction import einsum, tensordot
 from sorus._creation import (
     BFloat16Tensor,
     BoolTensor,
