@@ -9,11 +9,6 @@
 
 namespace sorus {
 
-template <>
-struct schema::EnumNames<GeluApproximation> {
-  static constexpr std::array kNames = {"none", "tanh"};
-};
-
 using namespace pointwise;
 
 namespace {
@@ -232,6 +227,12 @@ Tensor glu(const Tensor& input, int64_t dim) {
 
 namespace {
 
+Tensor gelu_by_name(const Tensor& input, std::string_view approximate) {
+  SORUS_CHECK(approximate == "none" || approximate == "tanh", "gelu: approximate must be 'none' or 'tanh', not '{}'",
+              approximate);
+  return gelu(input, approximate == "tanh" ? GeluApproximation::Tanh : GeluApproximation::None);
+}
+
 const schema::Rows kRows = {
     {"sigmoid|special.expit|nn.functional.sigmoid(input)", kWithOut, sigmoid},
     {"sigmoid_(input)", kBothForms, unary_<kSigmoid>},
@@ -255,7 +256,7 @@ const schema::Rows kRows = {
     {"nn.functional.celu(input, alpha=1.0, inplace=False)", kFunction, run_celu},
     {"celu_|nn.functional.celu_(input, alpha=1.0)", kFunction,
      +[](const Tensor& target, double alpha) { return run_celu(target, alpha, true); }},
-    {"nn.functional.gelu(input, approximate='none')", kFunction, gelu},
+    {"nn.functional.gelu(input, approximate='none')", kFunction, gelu_by_name},
     {"nn.functional.silu(input, inplace=False)", kFunction, activate<kSilu>},
     {"nn.functional.mish(input, inplace=False)", kFunction, activate<kMish>},
     {"nn.functional.softplus(input, beta=1.0, threshold=20.0)", kFunction, softplus},

@@ -6,11 +6,6 @@
 
 namespace sorus {
 
-template <>
-struct schema::EnumNames<RoundingMode> {
-  static constexpr std::array kNames = {"trunc", "floor"};
-};
-
 using namespace pointwise;
 
 namespace {
@@ -220,6 +215,13 @@ Tensor plus(const Operand& a, const Operand& b) { return a + b; }
 Tensor minus(const Operand& a, const Operand& b) { return a - b; }
 Tensor over(const Operand& a, const Operand& b) { return a / b; }
 
+std::optional<RoundingMode> parse_rounding(std::optional<std::string_view> name) {
+  if (!name) return {};
+  SORUS_CHECK(name == "trunc" || name == "floor", "div: rounding_mode must be None, 'trunc' or 'floor', not '{}'",
+              *name);
+  return name == "trunc" ? RoundingMode::Trunc : RoundingMode::Floor;
+}
+
 Tensor positive(const Tensor& input) {
   SORUS_CHECK(input.dtype() != DType::Bool, "positive: the + operator is not defined for a bool tensor");
   return input;
@@ -244,8 +246,14 @@ const schema::Rows kRows = {
     {"mul|multiply(input, other)", kWithOut, mul},
     {"__mul__|__rmul__(input, other)", kMethod, mul},
     {"mul_|multiply_|__imul__(input, other)", kMethod, mul_},
-    {"div|divide(input, other, *, rounding_mode=None)", kWithOut, div},
-    {"div_|divide_(input, other, *, rounding_mode=None)", kMethod, div_},
+    {"div|divide(input, other, *, rounding_mode=None)", kWithOut,
+     +[](const Operand& input, const Operand& other, std::optional<std::string_view> mode) {
+       return div(input, other, parse_rounding(mode));
+     }},
+    {"div_|divide_(input, other, *, rounding_mode=None)", kMethod,
+     +[](const Tensor& target, const Operand& other, std::optional<std::string_view> mode) -> const Tensor& {
+       return div_(target, other, parse_rounding(mode));
+     }},
     {"true_divide(input, other)", kWithOut, over},
     {"__truediv__|__div__(input, other)", kMethod, over},
     {"__rtruediv__|__rdiv__(input, other)", kMethod, reflected<over>},

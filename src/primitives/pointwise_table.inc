@@ -3,12 +3,11 @@
 // A body reads the operands a, b, c and d, and returns a value, or a condition if the rule gives bools. It is compiled
 // for vectors of float32, for float64 and for int64, as far as its rule and cost ask, so it keeps to this vocabulary:
 //   everywhere       + - * /, comparisons, && || ! on conditions, literals, `const auto`, select, mul_add, abs,
-//                    maximum, minimum (a NaN wins), is_nan, floor, ceil, trunc, nearbyint
-//   floating point   the constants in pointwise.h, copysign, signbit, sqrt, exp, expm1, log, log1p, sin, cos, tanh,
-//                    sigmoid, erf, normal_cdf
+//                    maximum, minimum (a NaN wins), is_nan, floor, ceil, trunc, nearbyint, pow
+//   floating point   the constants in pointwise.h, copysign, signbit, sqrt, exp, exp2, expm1, log, log2, log10, log1p,
+//                    sin, cos, tanh, sigmoid, erf, normal_cdf
 //   integers         & | ^ ~ << >>, gcd; arithmetic wraps, and division by zero throws
-//   Rare rows        floor_divide, floor_remainder, fmod, pow; for floats also the rest of <cmath> and the special
-//                    functions
+//   Rare rows        floor_divide, floor_remainder, fmod; for floats also <cmath> and the special functions
 // Both sides of a `select` are computed.
 
 // Arithmetic.
@@ -23,7 +22,7 @@ SORUS_FORMULA(div_trunc, 2, Divide, Cheap, return trunc(a / b);)
 SORUS_FORMULA(floor_divide, 2, Divide, Rare, return floor_divide(a, b);)
 SORUS_FORMULA(remainder, 2, Divide, Rare, return floor_remainder(a, b);)
 SORUS_FORMULA(fmod, 2, Divide, Rare, return fmod(a, b);)
-SORUS_FORMULA(pow, 2, Any, Rare, return pow(a, b);)
+SORUS_FORMULA(pow, 2, Any, Costly, return pow(a, b);)
 SORUS_FORMULA(square, 1, Any, Cheap, return a * a;)
 SORUS_FORMULA(cube, 1, Any, Cheap, return a * a * a;)
 SORUS_FORMULA(inverse_square, 1, Real, Cheap, return 1 / (a * a);)
@@ -97,11 +96,11 @@ SORUS_FORMULA(frexp_exponent, 1, Float, Rare, return select(a != 0 && abs(a) < k
 SORUS_FORMULA(sqrt, 1, Real, Cheap, return sqrt(a);)
 SORUS_FORMULA(rsqrt, 1, Real, Costly, return 1 / sqrt(a);)
 SORUS_FORMULA(exp, 1, Real, Costly, return exp(a);)
-SORUS_FORMULA(exp2, 1, Real, Rare, return exp2(a);)
+SORUS_FORMULA(exp2, 1, Real, Costly, return exp2(a);)
 SORUS_FORMULA(expm1, 1, Real, Costly, return expm1(a);)
 SORUS_FORMULA(log, 1, Real, Costly, return log(a);)
-SORUS_FORMULA(log2, 1, Real, Rare, return log2(a);)
-SORUS_FORMULA(log10, 1, Real, Rare, return log10(a);)
+SORUS_FORMULA(log2, 1, Real, Costly, return log2(a);)
+SORUS_FORMULA(log10, 1, Real, Costly, return log10(a);)
 SORUS_FORMULA(log1p, 1, Real, Costly, return log1p(a);)
 SORUS_FORMULA(logaddexp, 2, Float, Costly, return maximum(a, b) + log1p(exp(select(a == b, 0, -abs(a - b))));)
 SORUS_FORMULA(logaddexp2, 2, Float, Rare, return maximum(a, b) + log1p(exp2(select(a == b, 0, -abs(a - b)))) / kLn2;)

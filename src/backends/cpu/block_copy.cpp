@@ -7,7 +7,7 @@
 namespace sorus::cpu {
 
 BlockCopy::BlockCopy(DType from, DType to) : source_width_(element_size(from)), target_width_(element_size(to)) {
-  if (from == to) transposer_ = vector_transposer(source_width_);
+  if (from == to) move_block_ = movers(source_width_).block;
   if (from == to || from == compute_dtype(from) || to == compute_dtype(to)) {
     first_ = converter(from, to);
   } else {
@@ -33,15 +33,8 @@ void BlockCopy::operator()(const char* source, BlockStrides from, char* target, 
   if (rows == 1 || (from.row == columns * from.column && to.row == columns * to.column)) {
     return copy_run(source, from.column, target, to.column, rows * columns);
   }
-  if (transposer_ != nullptr && from.row == 1 && to.column == 1 && std::min(rows, columns) >= kTransposeSide) {
-    return transposer_(source, from.column, target, to.row, rows, columns);
-  }
-  // A call for each short row would cost more than its elements.
-  if (columns < 8 && rows > columns) {
-    std::swap(rows, columns);
-    std::swap(from.row, from.column);
-    std::swap(to.row, to.column);
-  }
+  if (move_block_ != nullptr) return move_block_(source, from, target, to, rows, columns);
+  avoid_short_rows(from, to, rows, columns, 8);
   for (int64_t row = 0; row < rows; ++row) {
     copy_run(source + row * from.row * source_width_, from.column, target + row * to.row * target_width_, to.column,
              columns);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include "backends/cpu/convert.h"
 
@@ -12,14 +13,20 @@ struct BlockStrides {
   int64_t row = 0;
 };
 
-inline constexpr int64_t kTransposeSide = 16;
+/// The loops that move elements of one width, whatever their dtype.
+struct Movers {
+  Converter run;
+  void (*block)(const char* source, BlockStrides from, char* target, BlockStrides to, int64_t rows, int64_t columns);
+};
+Movers movers(int64_t width);
 
-/// Sets `target[row * target_stride + column]` to `source[column * source_stride + row]`. There are at least
-/// `kTransposeSide` rows and columns.
-using Transposer = void (*)(const void* source, int64_t source_stride, void* target, int64_t target_stride,
-                            int64_t rows, int64_t columns);
-/// For elements of `width` bytes; null if there is none.
-Transposer vector_transposer(int64_t width);
+/// Makes the longer side the columns if they are so few that a step for each row would cost more than its elements.
+inline void avoid_short_rows(BlockStrides& from, BlockStrides& to, int64_t& rows, int64_t& columns, int64_t shortest) {
+  if (columns >= shortest || rows <= columns) return;
+  std::swap(rows, columns);
+  std::swap(from.row, from.column);
+  std::swap(to.row, to.column);
+}
 
 /// Copies rectangles of elements between any two dtypes and any strides.
 class BlockCopy {
@@ -36,8 +43,8 @@ class BlockCopy {
   int64_t source_width_ = 0;
   int64_t target_width_ = 0;
   Converter first_ = nullptr;
-  Converter second_ = nullptr;  ///< Set if the pair has no direct converter.
-  Transposer transposer_ = nullptr;
+  Converter second_ = nullptr;                    ///< Set if the pair has no direct converter.
+  decltype(Movers::block) move_block_ = nullptr;  ///< Set if the dtypes are equal.
 };
 
 }  // namespace sorus::cpu

@@ -1,7 +1,6 @@
 #include "backends/cpu/block_loop.h"
 
 #include <algorithm>
-#include <bit>
 #include <vector>
 
 #include "runtime/parallel.h"
@@ -11,6 +10,8 @@ namespace {
 
 /// A block with fewer elements is not worth its step.
 constexpr int64_t kSmallBlock = 64;
+/// The width of a transposed block that has rows enough.
+constexpr int64_t kTransposedColumns = 128;
 
 /// The dimension in which an input is denser than along the columns, or zero.
 size_t transposed_dim(const StridedLoop& elements, size_t operands) {
@@ -46,8 +47,7 @@ StridedLoop BlockLoop::plan(const StridedLoop& elements, size_t operands, int64_
   rows_.size = rows_.dim != 0 ? sizes[rows_.dim] : 1;
   columns_.size = sizes[0];
 
-  const int64_t side = int64_t{1} << (std::countr_zero(static_cast<uint64_t>(capacity)) / 2);
-  const int64_t widest = transposes ? capacity / std::min(side, rows_.size) : capacity;
+  const int64_t widest = transposes ? capacity / std::min(capacity / kTransposedColumns, rows_.size) : capacity;
   columns_.tile = std::min(columns_.size, widest);
   rows_.tile = std::min(rows_.size, capacity / columns_.tile);
 

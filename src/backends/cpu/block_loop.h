@@ -13,7 +13,7 @@ class BlockLoop {
  public:
   using Body = FunctionRef<void(const int64_t* offsets, int64_t rows, int64_t columns)>;
 
-  /// A block has at most `capacity` elements, a power of two. Runs of `long_run` or more are not put together.
+  /// A block has at most `capacity` elements, at least 128. Runs of `long_run` or more are not put together.
   BlockLoop(IntList sizes, ListView<Shape> strides, int64_t capacity, int64_t long_run)
       : BlockLoop(StridedLoop(sizes, strides), strides.size(), capacity, long_run) {}
 

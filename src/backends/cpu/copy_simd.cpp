@@ -1,4 +1,6 @@
-// The vector loops of conversions and transposes.
+// The vector loops of conversions, copies and transposes.
+#include <cstring>
+
 #include "backends/cpu/block_copy.h"
 #include "backends/cpu/convert_run.h"
 
@@ -15,6 +17,8 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr int64_t kChunk = 64;
+/// The longest side of a square that is transposed in registers.
+[[maybe_unused]] constexpr int64_t kSquare = 16;
 
 /// A fixed count and no aliasing are what compilers need to vectorise a loop at -O2.
 template <class From, class To>
@@ -51,13 +55,15 @@ HWY_INLINE void convert_chunk<float, Float16>(const float* HWY_RESTRICT source, 
   }
 }
 
+/// Sets `target[row * target_stride + column]` to `source[column * source_stride + row]`.
+///
 /// Each round sends the even elements of the square to its first half and the odd ones to the second. That rotates
 /// the bits of an element's index by one, so after log2(side) rounds row and column have changed places.
 template <class Word>
 void transpose(const void* source, int64_t source_stride, void* target, int64_t target_stride, int64_t rows,
                int64_t columns) {
-  const hn::CappedTag<Word, kTransposeSide> tag;
-  constexpr int64_t kSide = hn::MaxLanes(hn::CappedTag<Word, kTransposeSide>());
+  const hn::CappedTag<Word, kSquare> tag;
+  constexpr int64_t kSide = hn::MaxLanes(hn::CappedTag<Word, kSquare>());
   // The last square of a row or column overlaps the one before it.
   for (int64_t next_row = 0; next_row < rows; next_row += kSide) {
     const int64_t row = HWY_MIN(next_row, rows - kSide);
@@ -110,6 +116,7 @@ Converter find_converter(DType from, DType to) {
       {Float64, Float32, convert<double, float>},
       {Float32, Float64, convert<float, double>},
       {UInt8, Float32, convert<uint8_t, float>},
+      {Int64, Float32, convert<int64_t, float>},
       {Bool, Int64, convert<bool, int64_t>},
       {Int64, Bool, convert<int64_t, bool>},
       {Int32, Int64, convert<int32_t, int64_t>},
@@ -121,12 +128,66 @@ Converter find_converter(DType from, DType to) {
   return nullptr;
 }
 
-Transposer find_transposer([[maybe_unused]] int64_t width) {
+/// Copies or repeats at least one vector's worth. The last vector overlaps the one before it. For long runs too this
+/// beats `memcpy`, whose string instructions are slow on AMD's cores when both sides share their page offset.
+template <class Tag, class Word>
+HWY_INLINE void move_vectors(Tag tag, const Word* source, bool repeats, Word* target, int64_t count) {
+  const auto last = count - static_cast<int64_t>(hn::Lanes(tag));
+  if (repeats) {
+    Word word;
+    std::memcpy(&word, source, sizeof(word));
+    const auto value = hn::Set(tag, word);
+    for (int64_t i = 0; i < last; i += hn::Lanes(tag)) hn::StoreU(value, tag, target + i);
+    hn::StoreU(value, tag, target + last);
+  } else {
+    for (int64_t i = 0; i < last; i += hn::Lanes(tag)) hn::StoreU(hn::LoadU(tag, source + i), tag, target + i);
+    hn::StoreU(hn::LoadU(tag, source + last), tag, target + last);
+  }
+}
+
+template <class Word>
+HWY_INLINE void move_words(const Word* source, int64_t source_stride, Word* target, int64_t target_stride,
+                           int64_t count) {
+  const hn::ScalableTag<Word> wide;
+  const hn::CappedTag<Word, 16 / sizeof(Word)> narrow;
+  if (target_stride == 1 && source_stride <= 1) {
+    if (hn::Lanes(wide) == 1 && source_stride == 1) return void(std::memmove(target, source, count * sizeof(Word)));
+    if (count >= hn::Lanes(wide)) return move_vectors(wide, source, source_stride == 0, target, count);
+    if (count >= hn::Lanes(narrow)) return move_vectors(narrow, source, source_stride == 0, target, count);
+  }
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; ++i)
+    std::memmove(target + i * target_stride, source + i * source_stride, sizeof(Word));
+}
+
+template <class Word>
+void move_run(const void* source, int64_t source_stride, void* target, int64_t target_stride, int64_t count) {
+  move_words(static_cast<const Word*>(source), source_stride, static_cast<Word*>(target), target_stride, count);
+}
+
+template <class Word>
+void move_block(const char* source, BlockStrides from, char* target, BlockStrides to, int64_t rows, int64_t columns) {
 #if HWY_TARGET < HWY_EMU128
-  if (width == 2) return transpose<uint16_t>;
-  if (width == 4) return transpose<uint32_t>;
+  if constexpr (sizeof(Word) == 2 || sizeof(Word) == 4) {
+    if (from.row == 1 && from.column > 1 && to.column == 1 && HWY_MIN(rows, columns) >= kSquare) {
+      return transpose<Word>(source, from.column, target, to.row, rows, columns);
+    }
+  }
 #endif
-  return nullptr;
+  avoid_short_rows(from, to, rows, columns, 4);
+  for (int64_t row = 0; row < rows; ++row) {
+    move_words(reinterpret_cast<const Word*>(source) + row * from.row, from.column,
+               reinterpret_cast<Word*>(target) + row * to.row, to.column, columns);
+  }
+}
+
+Movers find_movers(int64_t width) {
+  switch (width) {
+    case 1: return {move_run<uint8_t>, move_block<uint8_t>};
+    case 2: return {move_run<uint16_t>, move_block<uint16_t>};
+    case 4: return {move_run<uint32_t>, move_block<uint32_t>};
+    default: return {move_run<uint64_t>, move_block<uint64_t>};
+  }
 }
 
 }  // namespace
@@ -137,10 +198,10 @@ HWY_AFTER_NAMESPACE();
 namespace sorus::cpu {
 
 HWY_EXPORT(find_converter);
-HWY_EXPORT(find_transposer);
+HWY_EXPORT(find_movers);
 
 Converter vector_converter(DType from, DType to) { return HWY_DYNAMIC_DISPATCH(find_converter)(from, to); }
-Transposer vector_transposer(int64_t width) { return HWY_DYNAMIC_DISPATCH(find_transposer)(width); }
+Movers movers(int64_t width) { return HWY_DYNAMIC_DISPATCH(find_movers)(width); }
 
 }  // namespace sorus::cpu
 #endif

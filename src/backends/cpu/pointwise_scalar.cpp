@@ -1,4 +1,5 @@
 // The pointwise table's vocabulary for float64 and int64, and the loops made from it.
+#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -23,6 +24,14 @@ double maximum(double a, double b) { return is_nan(b) || a < b ? b : a; }
 double minimum(double a, double b) { return is_nan(b) || a > b ? b : a; }
 double sigmoid(double a) { return 1 / (1 + std::exp(-a)); }
 
+/// The C library divides bit by bit. For values of float32 and a moderate quotient, each step here is exact too.
+double fmod(double a, double b) {
+  const auto is_short = [](double x) { return (std::bit_cast<uint64_t>(x) & 0x1FFFFFFF) == 0 && std::isfinite(x); };
+  const double quotient = a / b;
+  if (!(is_short(a) && is_short(b) && abs(quotient) < 0x1p26)) return std::fmod(a, b);
+  return std::copysign(a - static_cast<double>(static_cast<int64_t>(quotient)) * b, a);
+}
+
 /// Whether a remainder of truncated division must move by the divisor to take its sign.
 template <class T>
 bool has_other_sign(T rest, T divisor) {
@@ -30,14 +39,14 @@ bool has_other_sign(T rest, T divisor) {
 }
 
 double floor_remainder(double a, double b) {
-  const double rest = std::fmod(a, b);
+  const double rest = fmod(a, b);
   return has_other_sign(rest, b) ? rest + b : rest;
 }
 
 /// From the exact remainder, because a / b may round up to the next integer.
 double floor_divide(double a, double b) {
   if (b == 0) return a / b;
-  const double rest = std::fmod(a, b);
+  const double rest = fmod(a, b);
   const double quotient = std::nearbyint((a - rest) / b) - (has_other_sign(rest, b) ? 1 : 0);
   return quotient == 0 ? std::copysign(0.0, a / b) : quotient;
 }
@@ -99,7 +108,6 @@ Integer pow(Integer base, Integer exponent) {
 // The overloads above would hide these.
 using std::ceil;
 using std::floor;
-using std::fmod;
 using std::nearbyint;
 using std::pow;
 using std::trunc;

@@ -6,6 +6,7 @@
 #include "hwy/foreach_target.h"
 // The order matters: these are included once for each target.
 #include "backends/cpu/simd_math-inl.h"
+#include "backends/cpu/simd_pow-inl.h"
 #include "hwy/highway.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -61,6 +62,10 @@ HWY_INLINE Value exp(Value a) { return simd::exp(a.v); }
 HWY_INLINE Value expm1(Value a) { return simd::expm1(a.v); }
 HWY_INLINE Value log(Value a) { return simd::log(a.v); }
 HWY_INLINE Value log1p(Value a) { return simd::log1p(a.v); }
+HWY_INLINE Value exp2(Value a) { return simd::pow(simd::splat(2.0F), a.v); }
+HWY_INLINE Value log2(Value a) { return simd::scaled_log2(a.v, 1); }
+HWY_INLINE Value log10(Value a) { return simd::scaled_log2(a.v, kLn2 / std::numbers::ln10); }
+HWY_INLINE Value pow(Value a, Value b) { return simd::pow(a.v, b.v); }
 HWY_INLINE Value sin(Value a) { return simd::sin(a.v); }
 HWY_INLINE Value cos(Value a) { return simd::cos(a.v); }
 HWY_INLINE Value tanh(Value a) { return simd::tanh(a.v); }
