@@ -172,9 +172,15 @@ Tensor checked_group_norm(const Tensor& input, int64_t num_groups, const Tensor&
 }
 
 const schema::Rows kRows = {
-    {"layer_norm(input, normalized_shape, weight=None, bias=None, eps=1e-05)", kFunction, layer_norm},
+    {"layer_norm(input, normalized_shape, weight=None, bias=None, eps=1e-05, cudnn_enable=True)", kFunction,
+     +[](const Tensor& input, IntList shape, const Tensor& weight, const Tensor& bias, double eps, bool) {
+       return layer_norm(input, shape, weight, bias, eps);
+     }},
     {"rms_norm(input, normalized_shape, weight=None, eps=None)", kFunction, rms_norm},
-    {"group_norm(input, num_groups, weight=None, bias=None, eps=1e-05)", kFunction, group_norm},
+    {"group_norm(input, num_groups, weight=None, bias=None, eps=1e-05, cudnn_enabled=True)", kFunction,
+     +[](const Tensor& input, int64_t groups, const Tensor& weight, const Tensor& bias, double eps, bool) {
+       return group_norm(input, groups, weight, bias, eps);
+     }},
     {"cosine_similarity(x1, x2, dim=1, eps=1e-08)", kFunction, cosine_similarity},
     {"pairwise_distance(x1, x2, p=2.0, eps=1e-06, keepdim=False)", kFunction, pairwise_distance},
     {"nn.functional.layer_norm(input, normalized_shape, weight=None, bias=None, eps=1e-05)", kFunction, layer_norm},

@@ -73,6 +73,7 @@ def test_layer_norm_far_from_zero():
     x = randn(3, 100000) + np.float32(1000)
     exact = (x - x.mean(1, np.float64, keepdims=True)) / x.std(1, np.float64, keepdims=True)
     np.testing.assert_allclose(sorus.layer_norm(sorus.from_numpy(x), (100000,)).numpy(), exact, atol=1e-3)
+    assert not sorus.layer_norm(sorus.full((768,), 1000.1), (768,)).any()
 
 
 def test_layouts_and_empty_batches():

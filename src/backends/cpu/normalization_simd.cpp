@@ -19,9 +19,11 @@ HWY_INLINE Vec normal(Vec x, RowMoments moments) {
 
 HWY_FLATTEN RowMoments moments(const float* x, int64_t length, bool centers, float eps) {
   const auto count = static_cast<float>(length);
-  const float mean =
-      centers ? sum_pieces(length, [=](Vec total, auto piece) HWY_ATTR { return total + piece.load(x); }) / count
-              : 0.0F;
+  // Summing distances from the first element makes the mean of a constant row exact.
+  const float first = x[0];
+  const auto add_distance = [=](Vec total, auto piece)
+                                HWY_ATTR { return total + (piece.load(x, first) - splat(first)); };
+  const float mean = centers ? first + sum_pieces(length, add_distance) / count : 0.0F;
   const float squares = sum_pieces(length, [=](Vec total, auto piece) HWY_ATTR {
     const Vec deviation = piece.load(x, mean) - splat(mean);
     return hn::MulAdd(deviation, deviation, total);
