@@ -42,6 +42,7 @@ from sorus._creation import (
     is_tensor,
     tensor,
 )
+from sorus._guarantees import set_float32_matmul_precision, use_deterministic_algorithms
 from sorus._modes import (
     autocast,
     enable_grad,
@@ -82,7 +83,7 @@ from sorus._types import (
 from sorus.random import Generator, default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 
 if _typing.TYPE_CHECKING:
-    from sorus import amp, autograd, cuda, func, linalg, memory, nn, optim, special, utils
+    from sorus import amp, autograd, backends, cuda, func, linalg, memory, nn, optim, special, utils
 
 __version__ = "0.1.0"
 
@@ -91,7 +92,7 @@ short, int, long = int16, int32, int64
 half, float, double = float16, float32, float64
 newaxis = None
 
-_LAZY_MODULES = ("amp", "autograd", "cuda", "func", "linalg", "memory", "nn", "optim", "special", "utils")
+_LAZY_MODULES = ("amp", "autograd", "backends", "cuda", "func", "linalg", "memory", "nn", "optim", "special", "utils")
 
 
 def __getattr__(name: str) -> _typing.Any:

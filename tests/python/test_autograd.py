@@ -464,3 +464,14 @@ def test_autocast(dtype):
             return logits, exact, fw.nn.functional.cross_entropy(logits, labels)
 
     check(program, randn(4, 8), randn(3, 8), np.array([0, 2, 1, 1]), tol=3e-2, meta=False)
+
+
+@pytest.mark.parametrize("factor", [2.0, 2.1])
+def test_gradcheck_accepts_only_the_right_gradient(factor):
+    class Double(sorus.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x * 2)
+        backward = staticmethod(lambda ctx, grad: grad * factor)
+
+    inputs = tensors(sorus, [randn(2, 3).T, randn()], dtype="float64", grad=True)
+    passed = sorus.autograd.gradcheck(lambda x, y: (Double.apply(x) * y, x.sin()), inputs, raise_exception=False)
+    assert passed == (factor == 2)

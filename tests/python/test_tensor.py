@@ -195,7 +195,14 @@ def test_copies(duplicate):
     check(lambda fw, x: duplicate(x.detach().permute(2, 0, 1)), randn(2, 3, 4), order=0, dtype="bfloat16")
     parameter = sorus.nn.Parameter(sorus.arange(6.0)[2:])
     parameter.note = {"a": 1}
-    constants = (sorus.float16, sorus.bool, sorus.device("meta"), sorus.relu, sorus.nn.functional.gelu, sorus.Tensor.add)
+    constants = (
+        sorus.float16,
+        sorus.bool,
+        sorus.device("meta"),
+        sorus.relu,
+        sorus.nn.functional.gelu,
+        sorus.Tensor.add,
+    )
     first, second, others, size = duplicate((parameter, parameter, constants, parameter.shape))
     assert first is second
     assert (type(first), first.requires_grad, first.note) == (sorus.nn.Parameter, True, {"a": 1})
@@ -231,3 +238,14 @@ def test_the_meta_device_as_the_default():
 def test_importing_loads_neither_pytorch_nor_the_larger_submodules():
     script = "import sys, sorus; print(sorted({'torch', 'sorus.nn', 'multiprocessing'} & set(sys.modules)))"
     assert run_script(script) == "[]"
+
+
+def test_the_preamble_of_a_portable_program_chooses_the_cpu():
+    sorus.backends.cudnn.benchmark = False
+    sorus.cuda.manual_seed_all(0)
+    sorus.use_deterministic_algorithms(True)
+    sorus.set_float32_matmul_precision("high")
+    name = "cuda" if sorus.cuda.is_available() else "mps" if sorus.backends.mps.is_available() else "cpu"
+    assert sorus.ones(1).to(sorus.device(name)).is_cpu
+    with pytest.raises(RuntimeError, match="not available"):
+        sorus.ones(1).cuda()

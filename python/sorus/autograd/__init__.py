@@ -9,9 +9,20 @@ from sorus import _C, _ops
 from sorus._modes import enable_grad, inference_mode, no_grad, set_grad_enabled
 from sorus._tensor import Tensor
 from sorus.autograd import function
+from sorus.autograd._gradcheck import gradcheck
 from sorus.autograd.function import Function
 
-__all__ = ["Function", "backward", "enable_grad", "function", "grad", "inference_mode", "no_grad", "set_grad_enabled"]
+__all__ = [
+    "Function",
+    "backward",
+    "enable_grad",
+    "function",
+    "grad",
+    "gradcheck",
+    "inference_mode",
+    "no_grad",
+    "set_grad_enabled",
+]
 
 _Tensors = Tensor | Iterable[Tensor]
 _Gradients = Tensor | Iterable[Tensor | None] | None
