@@ -35,8 +35,13 @@ struct BigInteger {
 /// Keeps its items in the order in which they were added.
 class Dict {
  public:
-  Dict() = default;
+  Dict();
   Dict(std::initializer_list<Item> items);
+  // Defined where `Item` is complete.
+  Dict(const Dict& other);
+  Dict(Dict&& other) noexcept;
+  Dict& operator=(Dict other) noexcept;
+  ~Dict();
 
   size_t size() const { return index_.size(); }
   bool empty() const { return index_.empty(); }

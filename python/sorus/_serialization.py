@@ -19,11 +19,12 @@ if TYPE_CHECKING:
     MapLocation = str | device | Mapping[str, str] | Callable[[Tensor, str], Tensor | None] | None
 
 
-def save(obj: object, f: File) -> None:
+def save(obj: object, f: File, **pickle_options: object) -> None:
     """Writes tensors, numbers, strings and None, nested in lists, tuples and dicts, to a path or a binary file.
 
     A path is replaced only when all is written, so a failure leaves the old file whole.
     """
+    _refuse_pickle_options("save", pickle_options)
     if isinstance(f, (str, bytes, os.PathLike)):
         _C._save_path(obj, os.fsencode(f))
         return
@@ -44,12 +45,18 @@ def save(obj: object, f: File) -> None:
 
 
 def load(
-    f: File, map_location: MapLocation = None, *, weights_only: bool | None = None, mmap: bool | None = None
+    f: File,
+    map_location: MapLocation = None,
+    *,
+    weights_only: bool | None = None,
+    mmap: bool | None = None,
+    **pickle_options: object,
 ) -> Any:
     """Reads what `save` wrote, or any other safetensors file as a dict of tensors.
 
     A file object is read from its position to its end. Loading never runs code, whatever `weights_only` says.
     """
+    _refuse_pickle_options("load", pickle_options)
     if mmap:
         raise NotImplementedError("load: mmap=True is not supported; tensors are read into memory of their own")
     target = _target_device(map_location)
@@ -68,6 +75,11 @@ def load(
     value = _C._load_stream(read, end - start, target)
     source.seek(end)
     return value
+
+
+def _refuse_pickle_options(op: str, options: Mapping[str, object]) -> None:
+    if options:
+        raise NotImplementedError(f"{op}: {', '.join(options)} is not supported; files are safetensors, not pickles")
 
 
 def _check_binary_file(op: str, f: object, method: str) -> None:

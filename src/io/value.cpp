@@ -28,6 +28,17 @@ Value to_value(const Key& key) {
   return std::visit([](const auto& held) { return Value(held); }, key);
 }
 
+Dict::Dict() = default;
+Dict::Dict(const Dict& other) = default;
+Dict::Dict(Dict&& other) noexcept = default;
+Dict::~Dict() = default;
+
+Dict& Dict::operator=(Dict other) noexcept {
+  items_.swap(other.items_);
+  index_.swap(other.index_);
+  return *this;
+}
+
 Dict::Dict(std::initializer_list<Item> items) {
   for (const Item& item : items) (*this)[item.key] = item.value;
 }

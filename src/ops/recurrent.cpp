@@ -33,14 +33,19 @@ struct Weights {
 struct Cell {
   const char* name;
   int64_t gates;
-  /// `input` has been through `weights.ih` and its bias.
+  /// `input` comes from `input_gates`.
   State (*step)(const Tensor& input, const State& state, const Weights& weights);
+  /// Whether `step` adds `bias_hh` itself. Otherwise the input brings it, once for the whole sequence.
+  bool adds_hidden_bias = false;
 };
 
-Tensor hidden_gates(const State& state, const Weights& weights) { return linear(state.h, weights.hh, weights.bias_hh); }
+Tensor input_gates(const Cell& cell, const Tensor& input, const Weights& weights) {
+  if (cell.adds_hidden_bias || !weights.bias_hh.defined()) return linear(input, weights.ih, weights.bias_ih);
+  return linear(input, weights.ih, weights.bias_ih.defined() ? weights.bias_ih + weights.bias_hh : weights.bias_hh);
+}
 
 State lstm_step(const Tensor& input, const State& state, const Weights& weights) {
-  const std::vector<Tensor> gates = tensor_split(input + hidden_gates(state, weights), 4, 1);
+  const std::vector<Tensor> gates = tensor_split(addmm(input, state.h, t(weights.hh)), 4, 1);
   const Tensor c = addcmul(sigmoid(gates[1]) * state.c, sigmoid(gates[0]), tanh(gates[2]));
   const Tensor h = sigmoid(gates[3]) * tanh(c);
   return {weights.projection.defined() ? linear(h, weights.projection) : h, c};
@@ -48,7 +53,7 @@ State lstm_step(const Tensor& input, const State& state, const Weights& weights)
 
 State gru_step(const Tensor& input, const State& state, const Weights& weights) {
   const std::vector<Tensor> from_input = tensor_split(input, 3, 1);
-  const std::vector<Tensor> from_hidden = tensor_split(hidden_gates(state, weights), 3, 1);
+  const std::vector<Tensor> from_hidden = tensor_split(linear(state.h, weights.hh, weights.bias_hh), 3, 1);
   const Tensor reset = sigmoid(from_input[0] + from_hidden[0]);
   const Tensor update = sigmoid(from_input[1] + from_hidden[1]);
   const Tensor candidate = tanh(addcmul(from_input[2], reset, from_hidden[2]));
@@ -57,11 +62,11 @@ State gru_step(const Tensor& input, const State& state, const Weights& weights) 
 
 template <Tensor (*activation)(const Tensor&)>
 State plain_step(const Tensor& input, const State& state, const Weights& weights) {
-  return {activation(input + hidden_gates(state, weights))};
+  return {activation(addmm(input, state.h, t(weights.hh)))};
 }
 
 constexpr Cell kLstm = {"lstm", 4, lstm_step};
-constexpr Cell kGru = {"gru", 3, gru_step};
+constexpr Cell kGru = {"gru", 3, gru_step, true};
 constexpr Cell kTanh = {"rnn_tanh", 1, plain_step<tanh>};
 constexpr Cell kRelu = {"rnn_relu", 1, plain_step<relu>};
 
@@ -92,7 +97,7 @@ State run_cell(const Cell& cell, const Tensor& input, const State& state, const 
   SORUS_CHECK(input.dim() == 2, "{}_cell: expected an input of [batch, features], but got {}", cell.name,
               input.sizes());
   check_step(cell, input.size(0), input.size(1), state, weights);
-  return cell.step(linear(input, weights.ih, weights.bias_ih), state, weights);
+  return cell.step(input_gates(cell, input, weights), state, weights);
 }
 
 template <class F>
@@ -121,7 +126,7 @@ State rows(const State& state, int64_t begin, int64_t end) {
 Tensor run_direction(const Cell& cell, const Tensor& data, IntList batch_sizes, const Weights& weights, bool reverse,
                      State& state) {
   check_step(cell, batch_sizes.front(), data.size(1), state, weights);
-  const std::vector<Tensor> inputs = split_with_sizes(linear(data, weights.ih, weights.bias_ih), batch_sizes);
+  const std::vector<Tensor> inputs = split_with_sizes(input_gates(cell, data, weights), batch_sizes);
   std::vector<Tensor> outputs(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
     const size_t step = reverse ? inputs.size() - 1 - i : i;

@@ -237,6 +237,7 @@ BAD_FILES = {
     "float size": (file_with({"x": entry(shape=[1.0])}, bytes(4)), "integer"),
     "overflow": (file_with({"x": entry(0, 0, [2**32, 2**32])}), "'x'"),
     "overflow of the bytes": (file_with({"x": entry(0, 0, [2**62])}), "'x'"),
+    "overflow of the strides": (file_with({"x": entry(0, 0, [0, 2**62, 4])}), "'x'"),
     "wrong length": (file_with({"x": entry(shape=[2])}, bytes(4)), "takes 8 bytes"),
     "a terabyte": (file_with({"x": entry(0, 2**40, [2**38])}, bytes(4)), "truncated"),
     "negative offset": (file_with({"x": entry(-4, 0)}, bytes(4)), "offsets"),
@@ -283,6 +284,13 @@ def test_bad_paths_and_files(tmp_path):
             call(f"{tmp_path}/a\0b")
         with pytest.raises(TypeError, match="binary"):
             call(io.StringIO())
+
+
+def test_options_for_pickles_are_refused(path):
+    with pytest.raises(NotImplementedError, match="pickle_protocol"):
+        sorus.save({}, path, pickle_protocol=4)
+    with pytest.raises(NotImplementedError, match="mmap"):
+        sorus.load(path, mmap=True)
 
 
 def test_what_cannot_be_saved_leaves_the_old_file(path):

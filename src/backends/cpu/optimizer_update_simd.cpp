@@ -89,9 +89,11 @@ void adam(const UpdateFactors& factors, void* const* operands, int64_t count) {
   for (int64_t i = 0; i < count; i += at.lanes()) {
     const auto parameter = at.parameter(i);
     const auto gradient = at.gradient(i, parameter);
-    const auto mean = at.set_state(0, i, hn::MulAdd(gradient, mean_weight, hn::Mul(at.state(0, i), mean_keep)));
-    auto square = at.set_state(
-        1, i, hn::MulAdd(hn::Mul(gradient, square_weight), gradient, hn::Mul(at.state(1, i), square_keep)));
+    // Both loads come before the stores: a load waits for an earlier store at the same offset in another page.
+    const auto old_mean = hn::Mul(at.state(0, i), mean_keep);
+    const auto old_square = hn::Mul(at.state(1, i), square_keep);
+    const auto mean = at.set_state(0, i, hn::MulAdd(gradient, mean_weight, old_mean));
+    auto square = at.set_state(1, i, hn::MulAdd(hn::Mul(gradient, square_weight), gradient, old_square));
     if (at.has_state(2)) {
       const auto largest = at.state(2, i);  // compared so that a NaN in `square` wins
       square = at.set_state(2, i, hn::IfThenElse(hn::Lt(square, largest), largest, square));
