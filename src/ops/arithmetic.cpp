@@ -76,6 +76,7 @@ const PointwiseOp& choose_pow(const Operand& input, const Operand& exponent) {
   const double value = exponent.scalar().to_double();
   SORUS_CHECK(value >= 0 || is_floating_point(result_type(input, exponent)),
               "pow: integers to negative integer powers are not allowed, and the exponent is {}", exponent.scalar());
+  check_does_not_wrap("pow", exponent, input, exponent);
   if (value == 1) return kPow<Formula::identity>;
   if (value == 2) return kPow<Formula::square>;
   if (value == 3) return kPow<Formula::cube>;

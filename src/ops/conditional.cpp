@@ -61,11 +61,8 @@ constexpr PointwiseOp kNanToNum = {
     Formula::nan_to_num, "NanToNumBackward", {{kA, [](At p) { return p.grad * isfinite(p.x); }}}};
 constexpr PointwiseOp kHeaviside = {Formula::heaviside, "HeavisideBackward"};
 
-/// A number as a bound. One that the dtype cannot hold would wrap or overflow, and clamp to the wrong place.
 Argument bound(const Tensor& input, const Operand& limit) {
-  if (!limit.is_tensor() && !input.is_floating_point()) {
-    check_representable("clamp", limit.scalar(), result_type(input, limit));
-  }
+  check_does_not_wrap("clamp", limit, input, limit);
   return limit;
 }
 
@@ -110,11 +107,10 @@ Tensor replace_non_finite(const Tensor& input, std::optional<double> nan, std::o
 }  // namespace
 
 Tensor where(const Tensor& condition, const Operand& input, const Operand& other) {
-  SORUS_CHECK(condition.dtype() == DType::Bool, "where: the condition must be bool, but is {}", condition.dtype());
-  for (const Operand* operand : {&input, &other}) {
-    if (!operand->is_tensor()) check_representable("where", operand->scalar(), result_type(input, other));
-  }
-  return apply(kWhere, {condition, input, other});
+  SORUS_CHECK(condition.dtype() == DType::Bool || condition.dtype() == DType::UInt8,
+              "where: the condition must be bool, but is {}", condition.dtype());
+  for (const Operand* operand : {&input, &other}) check_does_not_wrap("where", *operand, input, other);
+  return apply(kWhere, {parameter(condition), input, other});
 }
 
 Tensor masked_fill(const Tensor& input, const Tensor& mask, const Operand& value) {

@@ -148,6 +148,12 @@ Tensor apply(const PointwiseOp& op, ListView<Argument> arguments, bool in_place)
 Tensor unchanged_gradient(At p) { return p.grad; }
 Tensor zero_gradient(At p) { return zeros_like(p.grad); }
 
+void check_does_not_wrap(const char* op, const Operand& operand, const Operand& a, const Operand& b) {
+  if (operand.is_tensor()) return;
+  const DType dtype = result_type(a, b);
+  if (!is_floating_point(dtype)) check_representable(op, operand.scalar(), dtype);
+}
+
 Tensor tensor_like(const Operand& operand, const Tensor& model) {
   return operand.is_tensor() ? to(operand.tensor(), model.dtype()) : full({}, operand.scalar(), model.options());
 }

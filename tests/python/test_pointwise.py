@@ -205,6 +205,7 @@ def test_numbers_are_rounded_as_in_pytorch():
     check_or_raises(lambda fw: typed(fw, [1e-3], "float16") * 1e6)
     check_or_raises(lambda fw: typed(fw, [2049], "int64") == typed(fw, [2048], "float16"))
     check_or_raises(lambda fw: typed(fw, [200], "uint8") + 100)
+    check_or_raises(lambda fw: fw.where(typed(fw, [1, 0], "bool"), typed(fw, [1, 2], "float16"), -1e9))
     check_or_raises(lambda fw: typed(fw, [2**62 + 1], "int64") - 2**62)
 
 
@@ -240,6 +241,7 @@ IN_PLACE = {
     "tanh_": lambda x, y: x.tanh_(),
     "sin_": lambda x, y: x.sin_(),
     "expm1_": lambda x, y: x.expm1_(),
+    "hypot_": lambda x, y: x.hypot_(y),
     "atan2_": lambda x, y: x.atan2_(y),
     "lt_": lambda x, y: x.lt_(y),
     "in a view": lambda x, y: x[1:, ::2].mul_(y[::2]),
@@ -364,6 +366,7 @@ ERRORS = {
     "bits of floats": lambda fw, x: x & x,
     "float alpha": lambda fw, x: x.long().add(1, alpha=0.5),
     "negative power": lambda fw, x: x.long() ** -1,
+    "exponent overflows": lambda fw, x: x.to(fw.uint8) ** 256,
     "no bounds": lambda fw, x: x.clamp(),
     "bound overflows": lambda fw, x: x.to(fw.int8).clamp(max=1000),
     "float condition": lambda fw, x: fw.where(x, x, x),
