@@ -88,8 +88,7 @@ Normalized normalize_channels(const Tensor& given, const Channels& channels, dou
 
 /// Checks the arguments that the two ops share. The statistics are left out if they are to come from the input.
 Channels checked_channels(const char* op, const Tensor& input, const Channels& given, bool from_input) {
-  SORUS_CHECK_AS(IndexError, input.dim() >= 2, "{}: expected an input with a batch and channels, but got shape {}", op,
-                 input.sizes());
+  SORUS_CHECK(input.dim() >= 2, "{}: expected an input with a batch and channels, but got shape {}", op, input.sizes());
   SORUS_CHECK_AS(NotImplementedError, input.is_floating_point(), "{}: not implemented for {}", op, input.dtype());
   SORUS_CHECK(from_input || (given.mean.defined() && given.variance.defined()),
               "{}: running_mean and running_var are needed when the statistics do not come from the input", op);
@@ -121,6 +120,7 @@ double unbiasing(int64_t count) { return static_cast<double>(count) / static_cas
 
 Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor& running_var, const Tensor& weight,
                   const Tensor& bias, bool training, double momentum, double eps) {
+  if (input.dim() == 1 && input.numel() == 0) return clone(input);
   const Channels channels = checked_channels("batch_norm", input, {weight, bias, running_mean, running_var}, training);
   const int64_t count = input.numel() == 0 ? 0 : input.numel() / input.size(1);
   SORUS_CHECK_AS(ValueError, !training || count != 1,

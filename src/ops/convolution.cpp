@@ -11,11 +11,6 @@
 
 namespace sorus {
 
-template <>
-struct schema::EnumNames<ConvPadding> {
-  static constexpr std::array kNames = {"valid", "same"};
-};
-
 namespace {
 
 using prim::ConvolutionAttributes;
@@ -177,18 +172,27 @@ Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor&
 
 namespace {
 
-template <class Padding>
-using Forward = Tensor (*)(const Tensor&, const Tensor&, const Tensor&, IntList, Padding, IntList, int64_t);
+using Padded = Tensor (*)(const Tensor&, const Tensor&, const Tensor&, IntList, IntList, IntList, int64_t);
+
+template <int64_t kDims>
+Tensor padded_by_name(const Tensor& input, const Tensor& weight, const Tensor& bias, IntList stride,
+                      std::string_view padding, IntList dilation, int64_t groups) {
+  const char* op = kDims == 1 ? "conv1d" : "conv2d";
+  SORUS_CHECK(padding == "valid" || padding == "same", "{}: padding must be 'valid', 'same' or integers, not '{}'", op,
+              padding);
+  return Convolution(op, kDims, input, weight, bias, stride, dilation, groups)
+      .forward(padding == "same" ? ConvPadding::Same : ConvPadding::Valid);
+}
 
 const schema::Rows kRows = {
     {"conv1d|nn.functional.conv1d(input, weight, bias=None, stride=1, padding=0, dilation=1, groups=1)", kFunction,
-     Forward<IntList>(conv1d)},
+     Padded(conv1d)},
     {"conv1d|nn.functional.conv1d(input, weight, bias=None, stride=1, padding='valid', dilation=1, groups=1)",
-     kFunction, Forward<ConvPadding>(conv1d)},
+     kFunction, padded_by_name<1>},
     {"conv2d|nn.functional.conv2d(input, weight, bias=None, stride=1, padding=0, dilation=1, groups=1)", kFunction,
-     Forward<IntList>(conv2d)},
+     Padded(conv2d)},
     {"conv2d|nn.functional.conv2d(input, weight, bias=None, stride=1, padding='valid', dilation=1, groups=1)",
-     kFunction, Forward<ConvPadding>(conv2d)},
+     kFunction, padded_by_name<2>},
     {"conv_transpose1d|nn.functional.conv_transpose1d(input, weight, bias=None, stride=1, padding=0, "
      "output_padding=0, groups=1, dilation=1)",
      kFunction, conv_transpose1d},

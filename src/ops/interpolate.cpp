@@ -8,6 +8,7 @@
 #include "ops/spatial.h"
 #include "sorus/ops/copy.h"
 #include "sorus/ops/pointwise.h"
+#include "sorus/ops/pooling.h"
 
 namespace sorus {
 namespace {
@@ -26,6 +27,7 @@ Resampling kind_of(const InterpolateOptions& options) {
   switch (options.mode) {
     case InterpolateMode::Nearest: return Resampling::Nearest;
     case InterpolateMode::NearestExact: return Resampling::NearestExact;
+    case InterpolateMode::Area: return Resampling::Mean;
     case InterpolateMode::Bicubic: return options.antialias ? Resampling::SmoothCubic : Resampling::Cubic;
     default: return options.antialias ? Resampling::SmoothLinear : Resampling::Linear;
   }
@@ -65,9 +67,11 @@ prim::ResampleAttributes step_along(int64_t dim, int64_t size, const Interpolate
     const double factor = own(options.scale_factor), scaled = static_cast<double>(size) * factor;
     SORUS_CHECK(scaled >= 1 && scaled < 0x1p62, "interpolate: a size of {} cannot be scaled by {}", size, factor);
     step.windows.count = static_cast<int64_t>(scaled);
-    // Linear interpolation leaves a dimension alone if its size stays the same.
-    const bool is_identity = step.kind == Resampling::Linear && step.windows.count == size;
-    if (!options.recompute_scale_factor && !is_identity) step.scale_factor = std::bit_cast<uint64_t>(factor);
+    // As in PyTorch, a factor that the sizes round to 1, or for nearest neighbours to 2, counts as exactly that.
+    const bool is_exact = step.kind == Resampling::Nearest
+                              ? step.windows.count == size || step.windows.count == 2 * size
+                              : step.kind == Resampling::Linear && step.windows.count == size;
+    if (!options.recompute_scale_factor && !is_exact) step.scale_factor = std::bit_cast<uint64_t>(factor);
   } else {
     step.windows.count = own(options.size);
     SORUS_CHECK(step.windows.count > 0, "interpolate: size must be positive, but got {}", options.size);
@@ -86,7 +90,10 @@ Tensor interpolate(const Tensor& input, const InterpolateOptions& options) {
     steps.push_back(step_along(dim, input.size(dim), options));
     sizes.push_back(steps.back().windows.count);
   }
-  if (options.mode == InterpolateMode::Area) return adaptive_mean(input, sizes, format);
+  if (options.mode == InterpolateMode::Area) {
+    if (sizes.size() == 3) return resample(input, steps, MemoryFormat::Contiguous);
+    return sizes.size() == 1 ? adaptive_avg_pool1d(input, sizes) : adaptive_avg_pool2d(input, sizes);
+  }
   if (input.is_floating_point() || dims_of(options.mode) == 0) return resample(input, steps, format);
   // Bytes are rounded and clamped after each dimension, starting with the last, as image libraries do.
   Tensor result = to(input, DType::Float32);
@@ -113,6 +120,14 @@ const schema::Rows kRows = {
     {"nn.functional.interpolate(input, size=None, scale_factor=None, mode='nearest', align_corners=None, "
      "recompute_scale_factor=None, antialias=False)",
      kFunction, interpolate_by_name},
+    {"nn.functional.upsample_nearest(input, size=None, scale_factor=None)", kFunction,
+     +[](const Tensor& input, IntList size, ListView<double> scale_factor) {
+       return interpolate_by_name(input, size, scale_factor, "nearest", {}, {}, false);
+     }},
+    {"nn.functional.upsample_bilinear(input, size=None, scale_factor=None)", kFunction,
+     +[](const Tensor& input, IntList size, ListView<double> scale_factor) {
+       return interpolate_by_name(input, size, scale_factor, "bilinear", true, {}, false);
+     }},
 };
 
 }  // namespace

@@ -84,14 +84,15 @@ class Pooling {
     if (windows_[0].count != 1 || windows_[1].count != 1) return means(Resampling::Mean);
     const Tensor result = mean(images_, {2, 3}, true);
     if (format_ != MemoryFormat::ChannelsLast) return spatial_.from_images(result);
-    return as_strided(result, result.sizes(), contiguous_strides(result.sizes(), format_));
+    // Later ops read the format from the strides of the dimensions of size 1.
+    return spatial_.from_images(as_strided(result, result.sizes(), contiguous_strides(result.sizes(), format_)));
   }
 
  private:
   Pooling(const char* op, int64_t dims, const Tensor& input)
       : spatial_(op, dims, input),
         images_(spatial_.to_images(input)),
-        format_(input.dim() == 4 ? suggested_format(input) : MemoryFormat::Contiguous) {}
+        format_(input.dim() == dims + 2 ? suggested_format(images_) : MemoryFormat::Contiguous) {}
 
   /// Sends the gradient of each maximum to where it came from.
   static Tensor route(const Tensor& grad, const Tensor& indices, const prim::MaxPoolBackwardAttributes& attributes) {

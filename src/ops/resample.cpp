@@ -39,13 +39,4 @@ Tensor resample(const Tensor& input, ListView<prim::ResampleAttributes> steps, M
   return to(result, input.dtype());
 }
 
-Tensor adaptive_mean(const Tensor& input, IntList sizes, MemoryFormat format) {
-  SmallVector<prim::ResampleAttributes, 3> steps;
-  for (int64_t dim = input.dim() - std::ssize(sizes); const int64_t size : sizes) {
-    steps.push_back({prim::Resampling::Mean, dim, input.size(dim), {size}});
-    ++dim;
-  }
-  return resample(input, steps, format);
-}
-
 }  // namespace sorus

@@ -9,7 +9,4 @@ namespace sorus {
 /// rounded only once.
 Tensor resample(const Tensor& input, ListView<prim::ResampleAttributes> steps, MemoryFormat format);
 
-/// The means of adaptive windows, which bring the last dimensions to `sizes`.
-Tensor adaptive_mean(const Tensor& input, IntList sizes, MemoryFormat format);
-
 }  // namespace sorus

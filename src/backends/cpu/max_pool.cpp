@@ -30,6 +30,8 @@ class MaxPool final : public Kernel {
  public:
   MaxPool(const Layout& input, const prim::MaxPoolAttributes& attributes, double lowest)
       : attributes_(attributes), planes_(input, attributes.channels_last), lowest_(lowest) {
+    rows_.reserve(attributes.rows.count);
+    columns_.reserve(attributes.columns.count);
     bool all_filled = true;
     for (int64_t i = 0; i < attributes.rows.count; ++i) {
       all_filled &= rows_.emplace_back(attributes.rows.at(i, planes_.height)).count > 0;

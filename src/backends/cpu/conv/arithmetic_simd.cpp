@@ -2,6 +2,7 @@
 #include <array>
 #include <utility>
 
+#include "backends/cpu/conv/lookahead.h"
 #include "backends/cpu/conv/loops.h"
 #include "backends/cpu/isa.h"
 
@@ -25,6 +26,8 @@ using simd::Vec;
 constexpr int kTileRows = HWY_TARGET <= HWY_AVX3 || HWY_TARGET == HWY_NEON ? 8 : 4;
 constexpr int kTileVectors = 3;
 constexpr int kRowVectors = kLanes == 1 ? 4 : 8;
+// Long sums are cut into parts. A low tile cannot wait for the L2 cache, so its parts keep their vectors in L1.
+constexpr int64_t kMaxDepth = kTileRows == 8 ? 640 : 160;
 
 template <int kRows, int kVectors>
 void multiply_tile(const conv::Product& product, int64_t first_row, int64_t first_column) {
@@ -74,14 +77,23 @@ constexpr std::array<Tile, sizeof...(kIndex)> tiles(std::integer_sequence<int, k
 void multiply(const conv::Product& product) {
   static constexpr auto kTiles = tiles<kTileVectors>(std::make_integer_sequence<int, kTileRows * kTileVectors>());
   static constexpr auto kRowTiles = tiles<kRowVectors>(std::make_integer_sequence<int, kRowVectors>());
+  const int64_t span = product.depth / (product.depth / kMaxDepth + 1) + 1;
   const Tile* table = product.rows == 1 ? kRowTiles.data() : kTiles.data();
   const int64_t widest = product.rows == 1 ? kRowVectors : kTileVectors;
   for (int64_t left = (product.width + kLanes - 1) / kLanes, column = 0; left > 0;) {
     // The last two tiles share what is left, since a narrow one is slow.
     const int64_t vectors = left <= widest ? left : std::min(widest, (left + 1) / 2);
-    for (int64_t row = 0; row < product.rows; row += kTileRows) {
-      const int64_t rows = std::min<int64_t>(kTileRows, product.rows - row);
-      table[(rows - 1) * widest + vectors - 1](product, row, column);
+    conv::Product part = product;
+    for (int64_t done = 0; done == 0 || done < product.depth; done += span) {
+      part.depth = std::min(span, product.depth - done);
+      for (int64_t row = 0; row < product.rows; row += kTileRows) {
+        const int64_t rows = std::min<int64_t>(kTileRows, product.rows - row);
+        if (product.lookahead) product.lookahead->advance(rows * vectors * kLanes * part.depth);
+        table[(rows - 1) * widest + vectors - 1](part, row, column);
+      }
+      part.steps += part.depth;
+      part.bias = nullptr;
+      part.accumulate = true;
     }
     left -= vectors;
     column += vectors * kLanes;
@@ -122,56 +134,67 @@ void dots(const conv::Dots& dots) {
   for (; row < dots.rows; ++row) dots_tile<1>(dots, row);
 }
 
+// In both depthwise tiles, the last vector of channels may overlap the one before it.
 template <int kPixels>
-void depthwise_tile(const conv::DepthwiseRun& run, int64_t first_pixel) {
-  const int64_t step = run.source_step;
+void depthwise_tile(const conv::DepthwiseRun& run, int64_t first_pixel, const float* weight, const float* bias,
+                    float* target) {
+  const int64_t step = run.source_step, target_step = run.target_step;
+  target += first_pixel * target_step;
   for (int64_t next = 0; next < run.channels; next += kLanes) {
-    const int64_t channel = std::min(next, run.channels - kLanes);  // the last vector may overlap the one before
+    const int64_t channel = std::min(next, run.channels - kLanes);
     const int64_t origin = run.origin + first_pixel * step + channel;
     Vec sums[kPixels];
-    const Vec bias = run.bias ? simd::load(run.bias + channel) : simd::splat(0);
 #pragma GCC unroll 8
-    for (int i = 0; i < kPixels; ++i) sums[i] = bias;
-    for (const conv::TapOffsets* row = run.row_taps; row != run.row_taps_end; ++row) {
-      for (const conv::TapOffsets* column = run.column_taps; column != run.column_taps_end; ++column) {
-        const Vec weight = simd::load(run.weight + row->weight + column->weight + channel);
-        const float* source = run.source + (origin + row->source + column->source);
+    for (int i = 0; i < kPixels; ++i) sums[i] = bias ? simd::load(bias + channel) : simd::splat(0);
+    for (const conv::TapOffsets row : run.row_taps) {
+      for (const conv::TapOffsets column : run.column_taps) {
+        const Vec factor = simd::load(weight + row.weight + column.weight + channel);
+        const float* source = run.source + (origin + row.source + column.source);
 #pragma GCC unroll 8
-        for (int i = 0; i < kPixels; ++i) sums[i] = hn::MulAdd(weight, simd::load(source + i * step), sums[i]);
+        for (int i = 0; i < kPixels; ++i) sums[i] = hn::MulAdd(factor, simd::load(source + i * step), sums[i]);
       }
     }
-    const int64_t target_step = run.target_step;
-    float* target = run.target + first_pixel * target_step + channel;
 #pragma GCC unroll 8
-    for (int i = 0; i < kPixels; ++i) simd::store(sums[i], target + i * target_step);
+    for (int i = 0; i < kPixels; ++i) simd::store(sums[i], target + channel + i * target_step);
   }
 }
 
-void depthwise(const conv::DepthwiseRun& run) {
+template <int kPixels>
+void depthwise_weight_tile(const conv::DepthwiseRun& given, int64_t first_pixel, const float* grad, float* weight) {
+  const conv::DepthwiseRun run = given;
+  grad += first_pixel * run.target_step;
+  for (int64_t next = 0; next < run.channels; next += kLanes) {
+    const int64_t channel = std::min(next, run.channels - kLanes);
+    const int64_t origin = run.origin + first_pixel * run.source_step + channel;
+    const auto done = hn::FirstN(simd::Tag(), static_cast<size_t>(next - channel));
+    Vec grads[kPixels];
+#pragma GCC unroll 8
+    for (int i = 0; i < kPixels; ++i) grads[i] = simd::load(grad + channel + i * run.target_step);
+    for (const conv::TapOffsets row : run.row_taps) {
+      for (const conv::TapOffsets column : run.column_taps) {
+        const float* source = run.source + (origin + row.source + column.source);
+        Vec sum = grads[0] * simd::load(source);
+#pragma GCC unroll 8
+        for (int i = 1; i < kPixels; ++i) sum = hn::MulAdd(grads[i], simd::load(source + i * run.source_step), sum);
+        float* total = weight + row.weight + column.weight + channel;
+        simd::store(simd::load(total) + hn::IfThenZeroElse(done, sum), total);
+      }
+    }
+  }
+}
+
+void depthwise(const conv::DepthwiseRun& run, const float* weight, const float* bias, float* target) {
   int64_t pixel = 0;
-  for (; pixel + 6 <= run.pixels; pixel += 6) depthwise_tile<6>(run, pixel);
-  for (; pixel + 3 <= run.pixels; pixel += 3) depthwise_tile<3>(run, pixel);
-  for (; pixel < run.pixels; ++pixel) depthwise_tile<1>(run, pixel);
+  for (; pixel + 6 <= run.pixels; pixel += 6) depthwise_tile<6>(run, pixel, weight, bias, target);
+  for (; pixel + 3 <= run.pixels; pixel += 3) depthwise_tile<3>(run, pixel, weight, bias, target);
+  for (; pixel < run.pixels; ++pixel) depthwise_tile<1>(run, pixel, weight, bias, target);
 }
 
-void depthwise_weight(const conv::DepthwiseRow& row) {
-  for (int64_t channel = 0; channel < row.channels; channel += kLanes) {
-    const int64_t lanes = std::min(kLanes, row.channels - channel);
-    for (int64_t tap = 0; tap < row.taps; ++tap) {
-      const conv::DepthwiseSpan& span = row.spans[tap];
-      const float* source = row.source + span.source + channel;
-      const float* grad = row.grad + span.grad + channel;
-      Vec even = simd::splat(0), odd = even;
-      for (int64_t i = 0; i < span.pixels; ++i) {
-        const Vec sum = hn::MulAdd(simd::load(source + i * row.source_step, lanes),
-                                   simd::load(grad + i * row.grad_step, lanes), even);
-        even = odd;
-        odd = sum;
-      }
-      float* sums = row.sums + tap * row.sums_stride + channel;
-      simd::store(simd::load(sums) + (even + odd), sums);
-    }
-  }
+void depthwise_weight(const conv::DepthwiseRun& run, const float* grad, float* weight) {
+  int64_t pixel = 0;
+  for (; pixel + 6 <= run.pixels; pixel += 6) depthwise_weight_tile<6>(run, pixel, grad, weight);
+  for (; pixel + 3 <= run.pixels; pixel += 3) depthwise_weight_tile<3>(run, pixel, grad, weight);
+  for (; pixel < run.pixels; ++pixel) depthwise_weight_tile<1>(run, pixel, grad, weight);
 }
 
 void add(float* total, const float* part, int64_t count) {

@@ -32,6 +32,12 @@ inline Range piece(int64_t index, int64_t size, int64_t count) {
   return {index * size, std::min(count, (index + 1) * size)};
 }
 
+struct Box {
+  Range images, rows, columns;
+
+  int64_t positions() const { return images.size() * rows.size() * columns.size(); }
+};
+
 struct Axis {
   int64_t source_size, target_size;
   int64_t source_step, target_step;

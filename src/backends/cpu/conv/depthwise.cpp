@@ -10,9 +10,12 @@ namespace {
 
 constexpr int64_t kElementsOfTask = 16384;
 constexpr int64_t kMaxSums = 32;
+/// Planning visits every position of an axis.
+constexpr int64_t kLongestAxis = 1 << 20;
 
 bool is_served(const Correlation& c) {
-  return c.is_depthwise() && c.source.channel == 1 && c.target.channel == 1 && c.groups >= arithmetic_loops().lanes;
+  return c.is_depthwise() && c.source.channel == 1 && c.target.channel == 1 && c.groups >= arithmetic_loops().lanes &&
+         std::max(c.rows.target_size, c.columns.target_size) <= kLongestAxis;
 }
 
 /// Neighbouring positions of one phase that the same taps reach.
@@ -43,98 +46,109 @@ struct SegmentedAxis {
     }
   }
 
+  ListView<TapOffsets> taps_of(const Segment& segment) const {
+    return {taps.data() + segment.taps.begin, static_cast<size_t>(segment.taps.size())};
+  }
+
   std::vector<TapOffsets> taps;
   std::vector<Segment> segments;
+};
+
+/// All pixels of the target as runs. The loops want the weight as (taps, channels), padded to cache lines.
+class Runs {
+ public:
+  explicit Runs(const Correlation& correlation)
+      : c_(correlation),
+        stride_(round_up(c_.groups, 16)),
+        rows_(c_.rows, c_.columns.kernel_size * stride_, c_.source.row, 1),
+        columns_(c_.columns, stride_, c_.source.column, round_up(ceil_div(kElementsOfTask, c_.groups), 6)),
+        per_row_(std::ssize(columns_.segments)),
+        per_image_(std::ssize(rows_.segments) * per_row_) {}
+
+  int64_t count() const { return c_.batch * per_image_; }
+  int64_t grain() const { return ceil_div(kElementsOfTask * per_row_, c_.columns.target_size * c_.groups); }
+  int64_t packed_size() const { return c_.taps() * stride_; }
+
+  void pack(const float* weight, float* packed) const {
+    copy_(weight, packed,
+          {{1, 0, 0},
+           {c_.rows.kernel_size, c_.weight.row, c_.columns.kernel_size * stride_},
+           {c_.columns.kernel_size, c_.weight.column, stride_},
+           {c_.groups, c_.weight.group, 1}});
+  }
+
+  void unpack(const float* packed, float* weight) const {
+    copy_(packed, weight,
+          {{1, 0, 0},
+           {c_.groups, 1, c_.weight.group},
+           {c_.rows.kernel_size, c_.columns.kernel_size * stride_, c_.weight.row},
+           {c_.columns.kernel_size, stride_, c_.weight.column}});
+  }
+
+  /// Calls `visit` with each run in the range, and the offset of its first pixel in the target.
+  void for_each(const float* source, Range range, FunctionRef<void(const DepthwiseRun&, int64_t)> visit) const {
+    for (int64_t index = range.begin; index < range.end; ++index) {
+      const int64_t image = index / per_image_;
+      const Segment& row = rows_.segments[index % per_image_ / per_row_];
+      const Segment& column = columns_.segments[index % per_row_];
+      visit({.source = source,
+             .origin = image * c_.source.image + row.positions.begin * c_.rows.source_step * c_.source.row +
+                       column.positions.begin * c_.columns.source_step * c_.source.column,
+             .source_step = c_.columns.source_step * c_.source.column,
+             .row_taps = rows_.taps_of(row),
+             .column_taps = columns_.taps_of(column),
+             .target_step = c_.columns.target_step * c_.target.column,
+             .pixels = column.positions.size(),
+             .channels = c_.groups},
+            image * c_.target.image + (row.positions.begin * c_.rows.target_step + row.phase) * c_.target.row +
+                (column.positions.begin * c_.columns.target_step + column.phase) * c_.target.column);
+    }
+  }
+
+ private:
+  CopyBlock copy_ = copy_block_loop();
+  Correlation c_;
+  int64_t stride_;
+  SegmentedAxis rows_, columns_;
+  int64_t per_row_, per_image_;
 };
 
 }  // namespace
 
 KernelPtr prepare_depthwise(const Correlation& c) {
   if (!is_served(c)) return nullptr;
-  const int64_t stride = round_up(c.groups, 16);
-  const int64_t longest = round_up(ceil_div(kElementsOfTask, c.groups), 6);
-  const SegmentedAxis rows(c.rows, c.columns.kernel_size * stride, c.source.row, 1);
-  const SegmentedAxis columns(c.columns, stride, c.source.column, longest);
-  const int64_t per_row = std::ssize(columns.segments), per_image = std::ssize(rows.segments) * per_row;
-  const int64_t grain = ceil_div(kElementsOfTask * per_row, c.columns.target_size * c.groups);
-  const KernelNeeds needs = {c.taps() * stride * int64_t{sizeof(float)}, c.flops()};
-  return make_kernel(needs, [=, copy = copy_block_loop(), loop = arithmetic_loops().depthwise](const Launch& launch) {
+  Runs planned(c);
+  const KernelNeeds needs = {planned.packed_size() * int64_t{sizeof(float)}, c.flops()};
+  return make_kernel(needs, [runs = std::move(planned), loop = arithmetic_loops().depthwise](const Launch& launch) {
     float* weight = static_cast<float*>(launch.workspace);
-    copy(launch.input<float>(1), weight,
-         {{1, 0, 0},
-          {c.rows.kernel_size, c.weight.row, c.columns.kernel_size * stride},
-          {c.columns.kernel_size, c.weight.column, stride},
-          {c.groups, c.weight.group, 1}});
-    parallel_for(c.batch * per_image, grain, [&](int64_t begin, int64_t end) {
-      for (int64_t index = begin; index < end; ++index) {
-        const int64_t image = index / per_image;
-        const Segment& row = rows.segments[index % per_image / per_row];
-        const Segment& column = columns.segments[index % per_row];
-        loop({.source = launch.input<float>(0),
-              .origin = image * c.source.image + row.positions.begin * c.rows.source_step * c.source.row +
-                        column.positions.begin * c.columns.source_step * c.source.column,
-              .source_step = c.columns.source_step * c.source.column,
-              .weight = weight,
-              .bias = launch.input<float>(2),
-              .row_taps = rows.taps.data() + row.taps.begin,
-              .row_taps_end = rows.taps.data() + row.taps.end,
-              .column_taps = columns.taps.data() + column.taps.begin,
-              .column_taps_end = columns.taps.data() + column.taps.end,
-              .target = launch.output<float>(0) + image * c.target.image +
-                        (row.positions.begin * c.rows.target_step + row.phase) * c.target.row +
-                        (column.positions.begin * c.columns.target_step + column.phase) * c.target.column,
-              .target_step = c.columns.target_step * c.target.column,
-              .pixels = column.positions.size(),
-              .channels = c.groups});
-      }
+    runs.pack(launch.input<float>(1), weight);
+    parallel_for(runs.count(), runs.grain(), [&](int64_t begin, int64_t end) {
+      runs.for_each(launch.input<float>(0), {begin, end}, [&](const DepthwiseRun& run, int64_t offset) {
+        loop(run, weight, launch.input<float>(2), launch.output<float>(0) + offset);
+      });
     });
   });
 }
 
 KernelPtr prepare_depthwise_weight(const Correlation& c) {
   if (!is_served(c)) return nullptr;
-  std::vector<DepthwiseSpan> spans;
-  for (const Tap tap : c.columns.phases[0]) {
-    const Range inside = c.columns.inside(tap.offset, c.columns.target_size);
-    spans.push_back(inside.size() == 0
-                        ? DepthwiseSpan{}
-                        : DepthwiseSpan{(inside.begin * c.columns.source_step + tap.offset) * c.source.column,
-                                        inside.begin * c.target.column, inside.size()});
-  }
-  const int64_t rows = c.batch * c.rows.target_size;
-  const int64_t sums = std::clamp<int64_t>(c.batch * c.positions() / 128, 1, std::min(rows, kMaxSums));
-  const int64_t stride = round_up(c.groups, 16), size = c.taps() * stride;
+  Runs planned(c);
+  const int64_t sums = std::clamp<int64_t>(c.batch * c.positions() / 96, 1, kMaxSums), size = planned.packed_size();
   const KernelNeeds needs = {sums * size * int64_t{sizeof(float)}, c.flops()};
-  return make_kernel(needs, [=, workers = c.workers(), copy = copy_block_loop(),
-                             loops = arithmetic_loops()](const Launch& launch) {
-    float* total = static_cast<float*>(launch.workspace);
-    parallel_tasks(sums, workers, [&](int64_t part, int) {
-      float* sum = total + part * size;
-      std::memset(sum, 0, size * sizeof(float));
-      for (int64_t index = part * rows / sums; index < (part + 1) * rows / sums; ++index) {
-        const int64_t image = index / c.rows.target_size, row = index % c.rows.target_size;
-        for (const Tap tap : c.rows.phases[0]) {
-          const int64_t source_row = row * c.rows.source_step + tap.offset;
-          if (source_row < 0 || source_row >= c.rows.source_size) continue;
-          loops.depthwise_weight({.source = launch.input<float>(0) + image * c.source.image + source_row * c.source.row,
-                                  .source_step = c.columns.source_step * c.source.column,
-                                  .grad = launch.input<float>(1) + image * c.target.image + row * c.target.row,
-                                  .grad_step = c.target.column,
-                                  .spans = spans.data(),
-                                  .taps = c.columns.kernel_size,
-                                  .channels = c.groups,
-                                  .sums = sum + tap.index * c.columns.kernel_size * stride,
-                                  .sums_stride = stride});
-        }
-      }
-    });
-    for (int64_t part = 1; part < sums; ++part) loops.add(total, total + part * size, size);
-    copy(total, launch.output<float>(0),
-         {{1, 0, 0},
-          {c.groups, 1, c.weight.group},
-          {c.rows.kernel_size, c.columns.kernel_size * stride, c.weight.row},
-          {c.columns.kernel_size, stride, c.weight.column}});
-  });
+  return make_kernel(
+      needs, [=, runs = std::move(planned), workers = c.workers(), loops = arithmetic_loops()](const Launch& launch) {
+        float* total = static_cast<float*>(launch.workspace);
+        parallel_tasks(sums, workers, [&](int64_t part, int) {
+          float* sum = total + part * size;
+          std::memset(sum, 0, size * sizeof(float));
+          runs.for_each(launch.input<float>(0), {part * runs.count() / sums, (part + 1) * runs.count() / sums},
+                        [&](const DepthwiseRun& run, int64_t offset) {
+                          loops.depthwise_weight(run, launch.input<float>(1) + offset, sum);
+                        });
+        });
+        for (int64_t part = 1; part < sums; ++part) loops.add(total, total + part * size, size);
+        runs.unpack(total, launch.output<float>(0));
+      });
 }
 
 }  // namespace sorus::cpu::conv

@@ -3,7 +3,11 @@
 
 #include <cstdint>
 
+#include "sorus/list_view.h"
+
 namespace sorus::cpu::conv {
+
+class Lookahead;
 
 /// One term of a product: where its scalars and its vectors are.
 struct Step {
@@ -23,6 +27,7 @@ struct Product {
   int64_t depth;
   float* out;
   int64_t out_stride;
+  Lookahead* lookahead = nullptr;
   const float* bias = nullptr;  ///< One for each row.
   bool accumulate = false;
 };
@@ -47,37 +52,18 @@ struct DepthwiseRun {
   const float* source;
   int64_t origin;  ///< The first pixel's offset in `source`, to which a row tap and a column tap are added.
   int64_t source_step;
-  const float* weight;
-  const float* bias;
-  const TapOffsets *row_taps, *row_taps_end, *column_taps, *column_taps_end;
-  float* target;
+  ListView<TapOffsets> row_taps, column_taps;
   int64_t target_step;
   int64_t pixels, channels;
-};
-
-/// The pixels of a row that one column tap joins.
-struct DepthwiseSpan {
-  int64_t source, grad, pixels;
-};
-
-/// Adds to `sums[tap][channel]` the products of one row of a channels-last image with one row of its gradient.
-struct DepthwiseRow {
-  const float* source;
-  int64_t source_step;
-  const float* grad;
-  int64_t grad_step;
-  const DepthwiseSpan* spans;
-  int64_t taps, channels;
-  float* sums;
-  int64_t sums_stride;  ///< A whole number of vectors.
 };
 
 struct ArithmeticLoops {
   int64_t lanes;
   void (*multiply)(const Product& product);
   void (*dots)(const Dots& dots);
-  void (*depthwise)(const DepthwiseRun& run);
-  void (*depthwise_weight)(const DepthwiseRow& row);
+  void (*depthwise)(const DepthwiseRun& run, const float* weight, const float* bias, float* target);
+  /// Adds to `weight`.
+  void (*depthwise_weight)(const DepthwiseRun& run, const float* grad, float* weight);
   /// `total[i] += part[i]`.
   void (*add)(float* total, const float* part, int64_t count);
 };

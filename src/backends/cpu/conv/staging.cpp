@@ -44,6 +44,19 @@ int64_t shared_padding(const Axis& axis, const Copies& copies) {
   return shared;
 }
 
+/// The elements that the positions read, padding included.
+Range reached(const Axis& axis, const Copies& copies, Range positions) {
+  if (copies.starts.empty()) return {};
+  return {positions.begin * axis.source_step + copies.starts.front(),
+          (positions.end - 1 + copies.reach) * axis.source_step + copies.starts.back() + 1};
+}
+
+/// Whether staging `positions` writes over all that staging `held` wrote, and needs no padding of its own.
+bool replaces(const Axis& axis, const Copies& copies, Range positions, Range held) {
+  const Range read = reached(axis, copies, positions);
+  return positions == held || (positions.size() >= held.size() && read.begin >= 0 && read.end <= axis.source_size);
+}
+
 }  // namespace
 
 int64_t groups_to_stage(const Correlation& c) {
@@ -149,8 +162,21 @@ int64_t Staging::offset(Tap row, Tap column) const {
          (column.offset - column_copies_.starts[j]) / columns_.source_step;
 }
 
+Box Staging::source_of(const Box& box) const {
+  const auto clipped = [](const Axis& axis, const Copies& copies, Range positions) -> Range {
+    const Range read = reached(axis, copies, positions);
+    return {std::clamp<int64_t>(read.begin, 0, axis.source_size), std::clamp<int64_t>(read.end, 0, axis.source_size)};
+  };
+  const Box source = {box.images, clipped(rows_, row_copies_, box.rows),
+                      clipped(columns_, column_copies_, box.columns)};
+  return source.positions() <= 2 * channel_size_ ? source : Box{};
+}
+
 void Staging::stage(const float* source, Range channels, const Box& box, Box& held, float* planes) const {
-  if (!box.is_placed_like(held)) std::memset(planes, 0, size() * sizeof(float));
+  if (box.images.size() != held.images.size() || !replaces(rows_, row_copies_, box.rows, held.rows) ||
+      !replaces(columns_, column_copies_, box.columns, held.columns)) {
+    std::memset(planes, 0, size() * sizeof(float));
+  }
   held = box;
   source += box.images.begin * source_.image + channels.begin * source_.channel;
   for (const int64_t row_start : row_copies_.starts) {

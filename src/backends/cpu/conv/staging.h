@@ -14,16 +14,6 @@
 
 namespace sorus::cpu::conv {
 
-struct Box {
-  Range images, rows, columns;
-
-  int64_t positions() const { return images.size() * rows.size() * columns.size(); }
-  /// Whether both have their padding in the same places.
-  bool is_placed_like(const Box& other) const {
-    return rows == other.rows && columns == other.columns && images.size() == other.images.size();
-  }
-};
-
 /// How the taps of one axis are served: each copy of the source starts at an offset and advances by the source's step.
 /// Taps that share a copy need `reach` more elements of it. A copy for each tap costs more copying, but wastes no lane.
 struct Copies {
@@ -61,6 +51,9 @@ class Staging {
   int64_t size() const { return channels_ * channel_size_; }
   /// Where, among a channel's planes, position 0 finds what two taps read.
   int64_t offset(Tap row, Tap column) const;
+
+  /// The part of the source that a box reads, or an empty one if it skips most of that.
+  Box source_of(const Box& box) const;
 
   /// Copies a range of the source's channels. `held` is the box that `planes` held before, or an empty one.
   void stage(const float* source, Range channels, const Box& box, Box& held, float* planes) const;

@@ -3,14 +3,20 @@
 #include <cstring>
 #include <new>
 
+#include "backends/cpu/conv/lookahead.h"
 #include "backends/cpu/conv/staging.h"
 #include "runtime/parallel.h"
 
 namespace sorus::cpu::conv {
 namespace {
 
-/// The output channels of one task: a cache line of a channels-last target.
+// The output channels of one task are a cache line of a channels-last target, or several if the sums are so short that
+// writing them matters.
 constexpr int64_t kBlock = 16;
+constexpr int64_t kWideBlock = 64;
+constexpr int64_t kShortSum = 512;
+/// Bounds the workspace for the windows of leftover positions.
+constexpr int64_t kLongestDots = 32768;
 
 /// The steps that give one phase of the rows and one of the columns.
 struct Phase {
@@ -45,21 +51,24 @@ class Tiled final : public Kernel {
         workers_(c_.workers()),
         staged_groups_(groups_to_stage(c_)),
         group_blocks_(ceil_div(c_.groups, staged_groups_)),
-        blocks_(ceil_div(staged_groups_ * c_.outputs, kBlock)),
         depth_(c_.inputs * count_taps(c_.rows) * count_taps(c_.columns)),
+        block_(
+            std::min(staged_groups_ * c_.outputs, c_.target.channel == 1 && depth_ < kShortSum ? kWideBlock : kBlock)),
+        blocks_(ceil_div(staged_groups_ * c_.outputs, block_)),
         // A dot product loads more for each multiply-add than a tile does, and ends with a sum across lanes.
-        leftover_share_(has_dense_filters(c_) && c_.groups == 1 ? 1.5 / loops_.lanes + 24.0 / depth_ : 1),
+        leftover_share_(
+            has_dense_filters(c_) && c_.groups == 1 && depth_ <= kLongestDots ? 1.5 / loops_.lanes + 24.0 / depth_ : 1),
         staging_(c_, box_work()) {
     const int64_t flat = staging_.flat_size(staging_.box(0));
     out_stride_ = round_up(flat, 16) | 16;
     Parts parts;
     parts.take(ceil_div(sizeof(Held), sizeof(float)));
     planes_ = parts.take(staging_.size());
-    out_ = parts.take(std::min(kBlock, staged_groups_ * c_.outputs) * out_stride_);
+    out_ = parts.take(block_ * out_stride_);
     leftovers_ = parts.take(leftover_share_ < 1 ? loops_.lanes * depth_ : 0);
     worker_size_ = parts.size();
     needs_ = {workers_ * worker_size_ * int64_t{sizeof(float)}, c_.flops()};
-    for (int64_t row = 0; row < kBlock; ++row) row_offsets_[row] = row * c_.weight.output;
+    for (int64_t row = 0; row < block_; ++row) row_offsets_[row] = row * c_.weight.output;
   }
 
   /// Fills the tables of steps, unless an offset is too large for them.
@@ -105,7 +114,7 @@ class Tiled final : public Kernel {
     // With a single output channel, loads set the pace.
     const double per_vector = static_cast<double>(staged_groups_ * std::max<int64_t>(c_.outputs, 2) * (depth_ + 6));
     return {.channels = staged_groups_ * c_.inputs,
-            .max_positions = std::min<int64_t>(4096, 16384 / std::min(kBlock, outputs)),
+            .max_positions = std::min<int64_t>(4096, 16384 / block_),
             .per_vector = per_vector,
             .per_box = 0.3 * per_vector + 100.0 * outputs + 500,
             .leftover_share = leftover_share_,
@@ -122,7 +131,7 @@ class Tiled final : public Kernel {
     const int64_t item = task / blocks_;
     const Box box = staging_.box(item / group_blocks_);
     const Range groups = piece(item % group_blocks_, staged_groups_, c_.groups);
-    const Range channels = piece(task % blocks_, kBlock, groups.size() * c_.outputs);
+    const Range channels = piece(task % blocks_, block_, groups.size() * c_.outputs);
     if (channels.size() <= 0) return;
     const int64_t flat = staging_.flat_size(box);
     const int64_t leftovers = count_leftovers(flat), width = flat - leftovers;
@@ -137,6 +146,9 @@ class Tiled final : public Kernel {
       }
     }
     const int64_t first = groups.begin * c_.outputs + channels.begin;
+    Lookahead lookahead(channels.size() * width * depth_);
+    lookahead.add(launch.output<float>(0), c_.target, {first, first + channels.size()}, target_of(box));
+    look_at_next(item + 1, task % blocks_, launch.input<float>(0), lookahead);
     for (const Phase& phase : phases_) {
       for (int64_t done = 0; done < channels.size();) {
         const int64_t group = (first + done) / c_.outputs, output = (first + done) % c_.outputs;
@@ -150,6 +162,7 @@ class Tiled final : public Kernel {
             .depth = static_cast<int64_t>(phase.steps.size()),
             .out = out + done * out_stride_,
             .out_stride = out_stride_,
+            .lookahead = &lookahead,
             .bias = launch.inputs[2] ? launch.input<float>(2) + first + done : nullptr};
         loops_.multiply(product);
         for (int64_t i = 0; i < leftovers; ++i) {
@@ -162,6 +175,23 @@ class Tiled final : public Kernel {
       }
       write(out, box, phase, {first, first + channels.size()}, launch.output<float>(0));
     }
+  }
+
+  Box target_of(const Box& box) const {
+    const auto spread = [](const Axis& axis, Range positions) -> Range {
+      return {positions.begin * axis.target_step, std::min(axis.target_size, positions.end * axis.target_step)};
+    };
+    return {box.images, spread(c_.rows, box.rows), spread(c_.columns, box.columns)};
+  }
+
+  /// Each task of one item fetches its share of the channels that the next will stage.
+  void look_at_next(int64_t item, int64_t block, const float* source, Lookahead& lookahead) const {
+    if (item == staging_.boxes() * group_blocks_) return;
+    const Range groups = piece(item % group_blocks_, staged_groups_, c_.groups);
+    const int64_t first = groups.begin * c_.inputs, count = groups.size() * c_.inputs;
+    const Range share = piece(block, round_up(ceil_div(count, blocks_), c_.source.channel == 1 ? 16 : 1), count);
+    lookahead.add(source, c_.source, {first + share.begin, first + share.end},
+                  staging_.source_of(staging_.box(item / group_blocks_)));
   }
 
   void write(const float* out, const Box& box, const Phase& phase, Range channels, float* target) const {
@@ -183,12 +213,12 @@ class Tiled final : public Kernel {
   Correlation c_;
   int workers_;
   int64_t staged_groups_, group_blocks_;
-  int64_t blocks_;  ///< Of output channels, for the groups that are staged together.
-  int64_t depth_;   ///< The steps of all phases.
+  int64_t depth_;           ///< The steps of all phases.
+  int64_t block_, blocks_;  ///< Of output channels, for the groups that are staged together.
   double leftover_share_;
   Staging staging_;
   std::vector<Phase> phases_;
-  int64_t row_offsets_[kBlock];
+  int64_t row_offsets_[kWideBlock];
   int64_t out_stride_;
   int64_t planes_, out_, leftovers_, worker_size_;  ///< A worker's share of the workspace.
 };

@@ -118,8 +118,9 @@ class TiledWeight final : public Kernel {
     float* planes = workspace + planes_;
     float* grad = workspace + grad_;
     // Lanes that hold no gradient must hold zeros.
-    if (held.positions() == 0 || (by_dots_ && !box.is_placed_like(held)))
-      std::memset(grad, 0, grad_size_ * sizeof(float));
+    const bool same_sizes = box.images.size() == held.images.size() && box.rows.size() == held.rows.size() &&
+                            box.columns.size() == held.columns.size();
+    if (held.positions() == 0 || (by_dots_ && !same_sizes)) std::memset(grad, 0, grad_size_ * sizeof(float));
     const int64_t first_input = block.groups.begin * c_.inputs + block.inputs.begin;
     staging_.stage(launch.input<float>(0), {first_input, first_input + block.groups.size() * block.inputs.size()}, box,
                    held, planes);
