@@ -145,7 +145,7 @@ Tensor eye(int64_t rows, int64_t columns, const TensorOptions& options) {
   return blueprint.finish(std::move(result));
 }
 
-Tensor tensor(std::initializer_list<Scalar> values, IntList sizes, const TensorOptions& options) {
+Tensor detail::copy_from_host(std::initializer_list<Scalar> values, IntList sizes, const TensorOptions& options) {
   DType inferred = values.size() ? DType::Bool : get_default_dtype();
   for (const Scalar value : values) inferred = promote_types(inferred, dtype_of(value));
   const DType dtype = options.dtype.value_or(inferred);
@@ -159,15 +159,18 @@ Tensor tensor(std::initializer_list<Scalar> values, IntList sizes, const TensorO
   return deliver(host.tensor, options);
 }
 
-Tensor tensor(std::initializer_list<Scalar> values, const TensorOptions& options) {
-  return tensor(values, IntList(static_cast<int64_t>(values.size())), options);
+Tensor detail::copy_from_host(HostArray values, IntList sizes, const TensorOptions& options) {
+  const HostTensor host = allocate_values(values.dtype, sizes, values.size);
+  if (values.size > 0) std::memcpy(host.data, values.data, values.size * element_size(values.dtype));
+  return deliver(host.tensor, options);
 }
 
-Tensor detail::copy_from_host(const void* values, int64_t count, DType dtype, IntList sizes,
-                              const TensorOptions& options) {
-  const HostTensor host = allocate_values(dtype, sizes, count);
-  if (count > 0) std::memcpy(host.data, values, count * element_size(dtype));
-  return deliver(host.tensor, options);
+Tensor tensor(std::initializer_list<Scalar> values, const TensorOptions& options) {
+  return detail::copy_from_host(values, static_cast<int64_t>(values.size()), options);
+}
+
+Tensor tensor(detail::HostArray values, const TensorOptions& options) {
+  return detail::copy_from_host(values, values.size, options);
 }
 
 void detail::copy_to_host(const Tensor& input, DType dtype, void* values) {

@@ -81,8 +81,6 @@ Tensor raised_cosine(const char* op, int64_t length, bool periodic, double alpha
 
 Tensor arange(Scalar end, const TensorOptions& options) { return arange(0, end, 1, options); }
 
-Tensor arange(Scalar start, Scalar end, const TensorOptions& options) { return arange(start, end, 1, options); }
-
 Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options) {
   const bool real = start.is_floating_point() || end.is_floating_point() || step.is_floating_point();
   const DType dtype = options.dtype.value_or(real ? get_default_dtype() : DType::Int64);

@@ -87,5 +87,20 @@ TEST(Creation, CopiesFromAndToTheHost) {
   EXPECT_EQ(text.str(), "tensor([[ 1, -2,  3],\n        [ 0,  5,  6]], dtype=sorus.int32)");
 }
 
+TEST(Creation, TellsOptionsFromSizesAndNumbers) {
+  const std::vector<float> values = {1, 2};
+  for (const Tensor& leaf : {tensor({1.0, 2.0}, {.requires_grad = true}), tensor(values, {.requires_grad = true}),
+                             arange(2.0, {.requires_grad = true}), arange(1, 3.0, {.requires_grad = true}),
+                             eye(2, {.requires_grad = true})}) {
+    EXPECT_TRUE(leaf.requires_grad());
+    EXPECT_EQ(leaf.size(-1), 2);
+  }
+  for (const Tensor& plain :
+       {tensor({1.0, 2.0}, {2}), tensor(values, {1, 2}), arange(1, 3), arange(0, 4, 2), eye(3, 2)}) {
+    EXPECT_FALSE(plain.requires_grad());
+    EXPECT_EQ(plain.size(-1), 2);
+  }
+}
+
 }  // namespace
 }  // namespace sorus

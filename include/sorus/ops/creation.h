@@ -2,6 +2,7 @@
 // the values given, `get_default_dtype()` and `get_default_device()`.
 #pragma once
 
+#include <concepts>
 #include <initializer_list>
 #include <iterator>
 #include <type_traits>
@@ -32,15 +33,29 @@ Tensor new_ones(const Tensor& input, IntList sizes, const TensorOptions& options
 Tensor new_full(const Tensor& input, IntList sizes, Scalar value, const TensorOptions& options = {});
 Tensor new_empty_strided(const Tensor& input, IntList sizes, IntList strides, const TensorOptions& options = {});
 
+// The templates below are templates only for GCC 12's sake: it ignores designators when it chooses an overload, and
+// would take `{.requires_grad = true}` for a number or for sizes.
+
 /// int64 unless one of the numbers is floating-point.
 Tensor arange(Scalar end, const TensorOptions& options = {});
-Tensor arange(Scalar start, Scalar end, const TensorOptions& options = {});
-Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options = {});
+Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options);
+template <std::convertible_to<Scalar> End>
+Tensor arange(Scalar start, End end, const TensorOptions& options = {}) {
+  return arange(start, end, 1, options);
+}
+template <std::convertible_to<Scalar> Step>
+Tensor arange(Scalar start, Scalar end, Step step) {
+  return arange(start, end, step, TensorOptions());
+}
 Tensor linspace(const Operand& start, const Operand& end, int64_t steps, const TensorOptions& options = {});
 Tensor logspace(const Operand& start, const Operand& end, int64_t steps, double base = 10,
                 const TensorOptions& options = {});
 Tensor eye(int64_t size, const TensorOptions& options = {});
-Tensor eye(int64_t rows, int64_t columns, const TensorOptions& options = {});
+Tensor eye(int64_t rows, int64_t columns, const TensorOptions& options);
+template <std::integral Columns>
+Tensor eye(int64_t rows, Columns columns) {
+  return eye(rows, columns, TensorOptions());
+}
 
 /// A periodic window is the symmetric one of `length + 1` without its last element.
 Tensor bartlett_window(int64_t length, bool periodic = true, const TensorOptions& options = {});
@@ -51,31 +66,39 @@ Tensor hamming_window(int64_t length, bool periodic = true, double alpha = 0.54,
 
 namespace detail {
 
-template <class Values>
-concept HostArray = requires(const Values& values) {
-  std::data(values);
-  std::size(values);
+/// Borrows the elements of a vector, an array or a span.
+struct HostArray {
+  template <class Values>
+    requires requires(const Values& values) { std::data(values) + std::size(values); }
+  HostArray(const Values& values)
+      : data(std::data(values)),
+        size(static_cast<int64_t>(std::size(values))),
+        dtype(dtype_of<std::remove_cvref_t<decltype(*std::data(values))>>()) {}
+
+  const void* data;
+  int64_t size;
+  DType dtype;
 };
 
-Tensor copy_from_host(const void* values, int64_t count, DType dtype, IntList sizes, const TensorOptions& options);
+Tensor copy_from_host(std::initializer_list<Scalar> values, IntList sizes, const TensorOptions& options);
+Tensor copy_from_host(HostArray values, IntList sizes, const TensorOptions& options);
 void copy_to_host(const Tensor& input, DType dtype, void* values);
 
 }  // namespace detail
 
 /// A tensor of literals in row-major order: `tensor({1, 2, 3, 4}, {2, 2})`. As in Python, integers make int64 and
 /// floating-point numbers the default dtype. Without `sizes` it has one dimension.
-Tensor tensor(std::initializer_list<Scalar> values, IntList sizes, const TensorOptions& options = {});
 Tensor tensor(std::initializer_list<Scalar> values, const TensorOptions& options = {});
+template <class = void>
+Tensor tensor(std::initializer_list<Scalar> values, IntList sizes, const TensorOptions& options = {}) {
+  return detail::copy_from_host(values, sizes, options);
+}
 
 /// A copy of a vector, an array or a span, with the dtype of its elements. `from_blob` shares memory instead.
-template <detail::HostArray Values>
-Tensor tensor(const Values& values, IntList sizes, const TensorOptions& options = {}) {
-  constexpr DType kDType = dtype_of<std::remove_cvref_t<decltype(*std::data(values))>>();
-  return detail::copy_from_host(std::data(values), static_cast<int64_t>(std::size(values)), kDType, sizes, options);
-}
-template <detail::HostArray Values>
-Tensor tensor(const Values& values, const TensorOptions& options = {}) {
-  return tensor(values, IntList(static_cast<int64_t>(std::size(values))), options);
+Tensor tensor(detail::HostArray values, const TensorOptions& options = {});
+template <class = void>
+Tensor tensor(detail::HostArray values, IntList sizes, const TensorOptions& options = {}) {
+  return detail::copy_from_host(values, sizes, options);
 }
 
 /// The elements in row-major order, converted to `T`.
