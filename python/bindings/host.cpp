@@ -80,9 +80,14 @@ PyObject* exception_type(const std::exception& error) {
   return PyExc_RuntimeError;
 }
 
+/// An in-place op shares the messages of the op that it is named after.
+bool names_op(std::string_view message, std::string_view op) {
+  return message.starts_with(op.substr(0, op.find_last_not_of('_') + 1));
+}
+
 void raise(const std::exception& error, const char* op) {
   std::string message = error.what();
-  if (op != nullptr && !message.starts_with(op)) message = std::string(op) + ": " + message;
+  if (op != nullptr && !names_op(message, op)) message = std::string(op) + ": " + message;
   // Paths and names in a message need not be UTF-8.
   PyObject* text = PyUnicode_DecodeUTF8(message.data(), static_cast<Py_ssize_t>(message.size()), "backslashreplace");
   if (const auto* io = dynamic_cast<const IoError*>(&error); io != nullptr && text != nullptr) {

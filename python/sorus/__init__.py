@@ -2,88 +2,111 @@
 
 import importlib as _importlib
 import typing as _typing
-from math import e, inf, nan, pi
+from math import e as e, inf as inf, nan as nan, pi as pi
 
-from sorus import _C, _types
+from sorus import _C as _C, _types
 from sorus._C import (
-    Event,
-    OutOfMemoryError,
-    Stream,
-    can_cast,
-    cpu_instruction_set,
-    current_stream,
-    default_stream,
-    get_default_device,
-    get_default_dtype,
-    get_num_threads,
-    is_grad_enabled,
-    is_inference_mode_enabled,
-    promote_types,
-    set_default_dtype,
-    set_num_threads,
-    set_stream,
-    synchronize,
+    Event as Event,
+    OutOfMemoryError as OutOfMemoryError,
+    Stream as Stream,
+    can_cast as can_cast,
+    cpu_instruction_set as cpu_instruction_set,
+    current_stream as current_stream,
+    default_stream as default_stream,
+    get_default_device as get_default_device,
+    get_default_dtype as get_default_dtype,
+    get_num_threads as get_num_threads,
+    is_grad_enabled as is_grad_enabled,
+    is_inference_mode_enabled as is_inference_mode_enabled,
+    promote_types as promote_types,
+    set_default_dtype as set_default_dtype,
+    set_num_threads as set_num_threads,
+    set_stream as set_stream,
+    synchronize as synchronize,
 )
-from sorus._contraction import einsum, tensordot
+from sorus._contraction import einsum as einsum, tensordot as tensordot
 from sorus._creation import (
-    BFloat16Tensor,
-    BoolTensor,
-    ByteTensor,
-    CharTensor,
-    DoubleTensor,
-    FloatTensor,
-    HalfTensor,
-    IntTensor,
-    LongTensor,
-    ShortTensor,
-    as_tensor,
-    from_dlpack,
-    from_numpy,
-    is_tensor,
-    tensor,
+    BFloat16Tensor as BFloat16Tensor,
+    BoolTensor as BoolTensor,
+    ByteTensor as ByteTensor,
+    CharTensor as CharTensor,
+    DoubleTensor as DoubleTensor,
+    FloatTensor as FloatTensor,
+    HalfTensor as HalfTensor,
+    IntTensor as IntTensor,
+    LongTensor as LongTensor,
+    ShortTensor as ShortTensor,
+    as_tensor as as_tensor,
+    from_dlpack as from_dlpack,
+    from_numpy as from_numpy,
+    is_tensor as is_tensor,
+    tensor as tensor,
 )
-from sorus._guarantees import set_float32_matmul_precision, use_deterministic_algorithms
+from sorus._guarantees import (
+    set_float32_matmul_precision as set_float32_matmul_precision,
+    use_deterministic_algorithms as use_deterministic_algorithms,
+)
 from sorus._modes import (
-    autocast,
-    enable_grad,
-    get_autocast_dtype,
-    inference_mode,
-    is_autocast_enabled,
-    no_grad,
-    set_grad_enabled,
+    autocast as autocast,
+    enable_grad as enable_grad,
+    get_autocast_dtype as get_autocast_dtype,
+    inference_mode as inference_mode,
+    is_autocast_enabled as is_autocast_enabled,
+    no_grad as no_grad,
+    set_grad_enabled as set_grad_enabled,
 )
 from sorus._ops import *  # noqa: F403
-from sorus._serialization import load, save
-from sorus._shapes import broadcast_shapes
-from sorus._tensor import Tensor
+from sorus._serialization import load as load, save as save
+from sorus._shapes import broadcast_shapes as broadcast_shapes
+from sorus._tensor import Tensor as Tensor
 from sorus._types import (
-    Size,
-    bfloat16,
-    channels_last,
-    channels_last_3d,
-    contiguous_format,
-    device,
-    dtype,
-    finfo,
-    float16,
-    float32,
-    float64,
-    iinfo,
-    int8,
-    int16,
-    int32,
-    int64,
-    layout,
-    memory_format,
-    preserve_format,
-    set_default_device,
-    strided,
-    uint8,
+    Size as Size,
+    bfloat16 as bfloat16,
+    channels_last as channels_last,
+    channels_last_3d as channels_last_3d,
+    contiguous_format as contiguous_format,
+    device as device,
+    dtype as dtype,
+    finfo as finfo,
+    float16 as float16,
+    float32 as float32,
+    float64 as float64,
+    iinfo as iinfo,
+    int8 as int8,
+    int16 as int16,
+    int32 as int32,
+    int64 as int64,
+    layout as layout,
+    memory_format as memory_format,
+    preserve_format as preserve_format,
+    set_default_device as set_default_device,
+    strided as strided,
+    uint8 as uint8,
 )
-from sorus.random import Generator, default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
+from sorus.random import (
+    Generator as Generator,
+    default_generator as default_generator,
+    get_rng_state as get_rng_state,
+    initial_seed as initial_seed,
+    manual_seed as manual_seed,
+    seed as seed,
+    set_rng_state as set_rng_state,
+)
 
 if _typing.TYPE_CHECKING:
-    from sorus import amp, autograd, backends, cuda, func, linalg, memory, nn, optim, special, utils
+    from sorus import (
+        amp as amp,
+        autograd as autograd,
+        backends as backends,
+        cuda as cuda,
+        func as func,
+        linalg as linalg,
+        memory as memory,
+        nn as nn,
+        optim as optim,
+        special as special,
+        utils as utils,
+    )
 
 __version__ = "0.1.0"
 

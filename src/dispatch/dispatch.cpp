@@ -20,8 +20,12 @@ constinit thread_local ThreadState thread_state;
 
 const char* op_name(const Call& call) { return thread_state.op ? thread_state.op : call.primitive.name; }
 
-/// The CPU and the meta device have no numbers.
-Device canonical(Device device) { return device.type == DeviceType::Cuda ? device : Device{device.type}; }
+/// The CPU and the meta device have no numbers. Any other throws unless it has a back end.
+Device canonical(Device device) {
+  if (device.type == DeviceType::Cpu || device.type == DeviceType::Meta) return {device.type};
+  backend_for(device);
+  return device;
+}
 
 Ref<Storage> new_storage(Device device, int64_t bytes, bool pending) {
   using State = Storage::State;

@@ -2,9 +2,13 @@
 
 #include <vector>
 
+#include "autograd/tape.h"
 #include "core/check.h"
+#include "dispatch/dispatch.h"
 #include "ops/schema/row.h"
+#include "primitives/lstm_cell.h"
 #include "sorus/ops/activation.h"
+#include "sorus/ops/copy.h"
 #include "sorus/ops/creation.h"
 #include "sorus/ops/linalg.h"
 #include "sorus/ops/pointwise.h"
@@ -44,11 +48,45 @@ Tensor input_gates(const Cell& cell, const Tensor& input, const Weights& weights
   return linear(input, weights.ih, weights.bias_ih.defined() ? weights.bias_ih + weights.bias_hh : weights.bias_hh);
 }
 
+State decomposed_lstm_update(const Tensor& all_gates, const Tensor& old_c) {
+  const std::vector<Tensor> gates = tensor_split(all_gates, 4, 1);
+  const Tensor c = addcmul(sigmoid(gates[1]) * old_c, sigmoid(gates[0]), tanh(gates[2]));
+  return {sigmoid(gates[3]) * tanh(c), c};
+}
+
+void lstm_update_backward(Backward& back) {
+  const Tensor gates = back.saved(0);
+  const Tensor c = back.saved(1);
+  if (Backward::higher_order()) {
+    const Tensor inputs[] = {gates.requires_grad() ? alias(gates) : Tensor(gates.detach().requires_grad_()),
+                             c.requires_grad() ? alias(c) : Tensor(c.detach().requires_grad_())};
+    const State state = decomposed_lstm_update(inputs[0], inputs[1]);
+    const std::vector<Tensor> grads =
+        autograd::grad({state.h, state.c}, {inputs[0], inputs[1]}, {back.grad_or_zeros(0), back.grad_or_zeros(1)},
+                       {.create_graph = true});
+    back.set(0, grads[0]);
+    return back.set(1, grads[1]);
+  }
+  const auto grad = [&](size_t output) {
+    return back.grad(output).defined() ? contiguous(back.grad(output)) : Tensor();
+  };
+  Outputs grads = run({.primitive = prim::lstm_cell_backward, .inputs = {gates, c, grad(0), grad(1)}});
+  back.set(0, std::move(grads[0]));
+  back.set(1, std::move(grads[1]));
+}
+
+State lstm_update(const Tensor& gates, const Tensor& c) {
+  if (gates.dtype() != DType::Float32 || c.dtype() != DType::Float32) return decomposed_lstm_update(gates, c);
+  const Tensor inputs[] = {contiguous(gates), contiguous(c)};
+  const TensorList operands(inputs, 2);
+  const Outputs state = run({.primitive = prim::lstm_cell, .inputs = operands});
+  if (needs_grad(operands)) record("LstmCellBackward", operands, state, operands, lstm_update_backward);
+  return {state[0], state[1]};
+}
+
 State lstm_step(const Tensor& input, const State& state, const Weights& weights) {
-  const std::vector<Tensor> gates = tensor_split(addmm(input, state.h, t(weights.hh)), 4, 1);
-  const Tensor c = addcmul(sigmoid(gates[1]) * state.c, sigmoid(gates[0]), tanh(gates[2]));
-  const Tensor h = sigmoid(gates[3]) * tanh(c);
-  return {weights.projection.defined() ? linear(h, weights.projection) : h, c};
+  const State next = lstm_update(addmm(input, state.h, t(weights.hh)), state.c);
+  return {weights.projection.defined() ? linear(next.h, weights.projection) : next.h, next.c};
 }
 
 State gru_step(const Tensor& input, const State& state, const Weights& weights) {

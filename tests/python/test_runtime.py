@@ -193,7 +193,8 @@ def test_a_forked_child_works_and_exit_is_clean_with_work_in_flight():
 
 
 def test_the_thread_count_follows_the_affinity_mask_and_the_environment():
-    script = f"import os, sorus; os.sched_setaffinity(0, [{min(os.sched_getaffinity(0))}]); print(sorus.get_num_threads())"
+    core = min(os.sched_getaffinity(0))
+    script = f"import os, sorus; os.sched_setaffinity(0, [{core}]); print(sorus.get_num_threads())"
     assert run_script(script, SORUS_NUM_THREADS="", OMP_NUM_THREADS="") == "1"
     assert run_script(script, SORUS_NUM_THREADS="3") == "3"
     with pytest.raises(RuntimeError, match="set_num_threads"):

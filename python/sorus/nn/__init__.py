@@ -3,8 +3,5 @@
 from sorus.nn.modules import *  # noqa: F403
 
 # isort: split
-from sorus.nn import functional as functional
-from sorus.nn import init as init
-from sorus.nn import utils as utils
-from sorus.nn.parameter import Buffer as Buffer
-from sorus.nn.parameter import Parameter as Parameter
+from sorus.nn import functional as functional, init as init, utils as utils
+from sorus.nn.parameter import Buffer as Buffer, Parameter as Parameter

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from sorus import Tensor
-from sorus.nn import functional as F
-from sorus.nn import init
+from sorus.nn import functional as F, init
 from sorus.nn.modules.module import Module
 from sorus.nn.modules.utils import _Layer
 

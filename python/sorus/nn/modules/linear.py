@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sorus import Tensor
-from sorus.nn import functional as F
-from sorus.nn import init
+from sorus.nn import functional as F, init
 from sorus.nn.modules.module import Module
 from sorus.nn.modules.utils import _Layer
 from sorus.nn.parameter import Parameter

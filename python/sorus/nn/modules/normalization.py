@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sorus import Tensor
-from sorus.nn import functional as F
-from sorus.nn import init
+from sorus.nn import functional as F, init
 from sorus.nn.modules.utils import Sizes, _Layer, _single
 
 __all__ = ["GroupNorm", "LayerNorm", "LocalResponseNorm", "RMSNorm"]

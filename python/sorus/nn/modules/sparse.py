@@ -6,8 +6,7 @@ from typing import Any, ClassVar
 
 import sorus
 from sorus import Tensor
-from sorus.nn import functional as F
-from sorus.nn import init
+from sorus.nn import functional as F, init
 from sorus.nn.modules.utils import _Layer
 from sorus.nn.parameter import Parameter
 

@@ -9,8 +9,7 @@ from typing import Any, ClassVar
 
 import sorus
 from sorus import Tensor
-from sorus.nn import functional as F
-from sorus.nn import init
+from sorus.nn import functional as F, init
 from sorus.nn.modules.attention import MultiheadAttention
 from sorus.nn.modules.container import ModuleList
 from sorus.nn.modules.dropout import Dropout
