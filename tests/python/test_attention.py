@@ -101,6 +101,7 @@ def test_second_gradients():
     mask = rand(5, 7) < 0.7
     mask[2] = False
     check(attention, *operands(5, 7, leading=(3,)), mask, order=2, tol=1e-4)
+    check(lambda fw, x: attention(fw, x, x, x, is_causal=True), randn(3, 5, 4), order=2, tol=1e-4)
 
 
 def test_a_mask_that_requires_a_gradient():

@@ -18,7 +18,8 @@ namespace {
 
 // A tile of 6 x 4 vectors takes 24 registers, a row of `b` four and the element of `a` one; 6 x 2 takes 15 in all.
 // Either needs about 11 bytes of `b` a cycle, which L2 delivers, so only the strip of `a` has to stay near.
-constexpr int kStripRows = 6;
+// On Arm the compiler holds a step's elements of `a` all at once, so six rows would spill.
+constexpr int kStripRows = HWY_ARCH_ARM_A64 ? 5 : 6;
 constexpr int kPanelVectors = kHas32Registers ? 4 : 2;
 constexpr int64_t kDepthThatHidesAMiss = 32;
 

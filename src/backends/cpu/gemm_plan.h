@@ -34,7 +34,7 @@ enum class GemmMethod : uint8_t {
 };
 
 struct GemmPlan {
-  /// Rows are handled in bands of this many: a multiple of every strip's rows and of every vector's lanes.
+  /// Rows are handled in bands of this many: a multiple of the usual strip's rows and of every vector's lanes.
   static constexpr int64_t kBandRows = 48;
 
   /// In the orientation in which it is computed.
