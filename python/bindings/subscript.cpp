@@ -4,6 +4,7 @@
 #include "bindings.h"
 #include "core/check.h"
 #include "core/layout.h"
+#include "dispatch/recorder.h"
 #include "sorus/ops/copy.h"
 #include "sorus/ops/indexing.h"
 
@@ -37,8 +38,19 @@ Slice to_slice(PyObject* object) {
   return {bound(slice->start), bound(slice->stop), bound(slice->step).value_or(1)};
 }
 
+/// Whether `object` is a NumPy array of an unsigned dtype that tensors lack.
+bool is_wide_unsigned_array(PyObject* object) {
+  if (PyList_Check(object) || !PyObject_HasAttrString(object, "astype")) return false;
+  const Owned dtype = own(PyObject_GetAttrString(object, "dtype"));
+  const Owned kind = own(PyObject_GetAttrString(dtype.get(), "kind"));
+  return PyUnicode_Check(kind.get()) && PyUnicode_CompareWithASCIIString(kind.get(), "u") == 0 &&
+         to_position(own(PyObject_GetAttrString(dtype.get(), "itemsize")).get(), nullptr) > 1;
+}
+
 /// A list, a range or an array, as positions or a mask.
 Tensor to_index_tensor(PyObject* object) {
+  if (is_wide_unsigned_array(object))
+    return tensor_from_data(own(PyObject_CallMethod(object, "astype", "s", "int64")).get());
   const Tensor tensor = tensor_from_data(object);
   const bool is_mask = tensor.dtype() == DType::Bool || tensor.dtype() == DType::UInt8;
   // An empty list comes as floats. Real floats stay, to be refused.
@@ -96,6 +108,7 @@ Operand to_values(PyObject* value) {
 
 PyObject* get_subscript(PyObject* self, PyObject* key) noexcept {
   try {
+    const OpScope scope("index");
     return wrap(index(unwrap(self), to_items(key)));
   } catch (...) {
     set_python_error();
@@ -105,6 +118,7 @@ PyObject* get_subscript(PyObject* self, PyObject* key) noexcept {
 
 int set_subscript(PyObject* self, PyObject* key, PyObject* value) noexcept {
   try {
+    const OpScope scope("index_put");
     const Operand values = to_values(value);
     index_put_(unwrap(self), to_items(key), values);
     return 0;

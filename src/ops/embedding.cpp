@@ -87,6 +87,11 @@ const schema::Rows kRows = {
     {"nn.functional.embedding(input, weight, padding_idx=None, max_norm=None, norm_type=2.0, "
      "scale_grad_by_freq=False, sparse=False)",
      kFunction, functional_embedding},
+    {"embedding(weight, indices, padding_idx=-1, scale_grad_by_freq=False, sparse=False)", kFunction,
+     +[](const Tensor& weight, const Tensor& indices, int64_t padding_idx, bool scale_grad_by_freq, bool sparse) {
+       const std::optional<int64_t> padding = padding_idx < 0 ? std::nullopt : std::optional(padding_idx);
+       return functional_embedding(indices, weight, padding, {}, 2, scale_grad_by_freq, sparse);
+     }},
     {"nn.functional.one_hot(input, num_classes=-1)", kFunction, one_hot},
 };
 

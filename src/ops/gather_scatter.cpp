@@ -1,6 +1,7 @@
 // Ops that read or write along one dimension by index, or by position in row-major order.
 #include "core/check.h"
 #include "core/element.h"
+#include "ops/autocast.h"
 #include "ops/index_selection.h"
 #include "ops/schema/row.h"
 #include "sorus/ops/copy.h"
@@ -195,7 +196,8 @@ const Tensor& index_copy_(const Tensor& target, int64_t dim, const Tensor& index
 }
 
 Tensor index_copy(const Tensor& input, int64_t dim, const Tensor& index, const Tensor& source) {
-  return index_copy_(contiguous_copy(input), dim, index, source);
+  if (input.dtype() == source.dtype()) return index_copy_(contiguous_copy(input), dim, index, source);
+  return index_copy_(contiguous_copy(autocast_wide(input)), dim, index, autocast_wide(source));
 }
 
 const Tensor& index_fill_(const Tensor& target, int64_t dim, const Tensor& index, const Operand& value) {

@@ -3,6 +3,7 @@
 #include "core/check.h"
 #include "dispatch/dispatch.h"
 #include "ops/schema/row.h"
+#include "ops/subview.h"
 #include "primitives/concatenate.h"
 #include "sorus/ops/copy.h"
 #include "sorus/ops/creation.h"
@@ -63,6 +64,7 @@ Tensor cat(TensorList tensors, int64_t dim) {
   } else {
     dim = wrap_dim("cat", dim, parts[0].dim());
     out = run_one({.primitive = prim::concatenate, .attributes = prim::ConcatenateAttributes{dim}, .inputs = parts});
+    if (parts.size() < tensors.size()) out = contiguous(out);  // A placeholder is not channels-last.
   }
   if (needs_grad(tensors)) record_cat(tensors, out, dim);
   return out;
@@ -80,7 +82,7 @@ Tensor stack(TensorList tensors, int64_t dim) {
     return cat(transformed(tensors, [&](const Tensor& tensor) { return unsqueeze(tensor, dim); }), dim);
   }
   sizes.insert(sizes.begin() + dim, static_cast<int64_t>(tensors.size()));
-  return view(cat(tensors, dim), sizes);
+  return reshape_temporary(cat(tensors, dim), sizes);
 }
 
 Tensor hstack(TensorList tensors) {

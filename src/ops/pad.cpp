@@ -2,6 +2,7 @@
 
 #include "autograd/tape.h"
 #include "core/check.h"
+#include "ops/autocast.h"
 #include "ops/index_selection.h"
 #include "ops/schema/row.h"
 #include "ops/subview.h"
@@ -110,7 +111,9 @@ Tensor pad(const Tensor& input, IntList widths, PadMode mode, Scalar value) {
   }
   const MemoryFormat format =
       mode == PadMode::Circular ? MemoryFormat::Contiguous : layout_of(input).suggest_memory_format();
-  return gather_selection(input, selection, indices, contiguous_strides(selection.sizes, format));
+  const bool widens = mode == PadMode::Replicate || (mode == PadMode::Reflect && all.size() < 3);  // As in PyTorch.
+  return gather_selection(widens ? autocast_wide(input) : input, selection, indices,
+                          contiguous_strides(selection.sizes, format));
 }
 
 namespace {

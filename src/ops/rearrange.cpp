@@ -6,6 +6,7 @@
 #include "dispatch/dispatch.h"
 #include "ops/index_selection.h"
 #include "ops/schema/row.h"
+#include "ops/subview.h"
 #include "sorus/ops/copy.h"
 #include "sorus/ops/creation.h"
 #include "sorus/ops/indexing.h"
@@ -23,7 +24,9 @@ Tensor roll_dim(const Tensor& input, int64_t shift, int64_t dim) {
 }
 
 /// A contiguous copy of `view`, read with `sizes`.
-Tensor copy_as(const Tensor& view, IntList sizes) { return sorus::view(clone(view, MemoryFormat::Contiguous), sizes); }
+Tensor copy_as(const Tensor& view, IntList sizes) {
+  return reshape_temporary(clone(view, MemoryFormat::Contiguous), sizes);
+}
 
 Tensor repeat_evenly(const Tensor& input, int64_t count, int64_t dim) {
   SORUS_CHECK(count >= 0, "repeat_interleave: repeats must not be negative, but it is {}", count);
@@ -102,7 +105,7 @@ Tensor flipud(const Tensor& input) {
 }
 
 Tensor roll(const Tensor& input, IntList shifts, IntList dims) {
-  if (dims.empty() && shifts.size() == 1) return view(roll(flatten(input), shifts, 0), input.sizes());
+  if (dims.empty() && shifts.size() == 1) return reshape_temporary(roll(flatten(input), shifts, 0), input.sizes());
   SORUS_CHECK(!shifts.empty() && shifts.size() == dims.size(),
               "roll: shifts {} need one dimension each, but dims is {}", shifts, dims);
   if (input.numel() == 0) return clone(input);

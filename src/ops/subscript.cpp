@@ -7,6 +7,7 @@
 #include "ops/index_selection.h"
 #include "ops/schema/row.h"
 #include "ops/subview.h"
+#include "primitives/pointwise.h"
 #include "sorus/ops/copy.h"
 #include "sorus/ops/creation.h"
 #include "sorus/ops/indexing.h"
@@ -154,31 +155,15 @@ Advanced select_advanced(const char* op, const Tensor& input, const Picks& picks
   return result;
 }
 
-/// The walked dimensions keep the order in memory that they have in `input`, and the others that of the first index.
+/// The dimensions lie in memory in the order that they have in `input` and in the indices.
 Shape result_strides(const Tensor& input, const Advanced& advanced) {
-  const Shape& sizes = advanced.selection.sizes;
-  const Shape& walks = advanced.selection.walks;
-  checked_numel("index", sizes);
-  Shape model = broadcast_strides(layout_of(advanced.indices[0]), sizes), order;
-  for (size_t dim = 0; dim < sizes.size(); ++dim) {
-    if (walks[dim] != Selection::kByIndex) model[dim] = input.strides()[walks[dim]];
-    order.insert(order.begin(), static_cast<int64_t>(dim));
-  }
-  const auto comparable = [&](int64_t a, int64_t b) {
-    return (walks[a] == Selection::kByIndex) == (walks[b] == Selection::kByIndex) && model[a] > 0 && model[b] > 0 &&
-           sizes[a] > 1 && sizes[b] > 1;
-  };
-  Shape strides(sizes.size());
-  int64_t stride = 1;
-  for (size_t inner = 0; inner < order.size(); ++inner) {
-    for (size_t outer = inner + 1; outer < order.size(); ++outer) {
-      int64_t &a = order[inner], &b = order[outer];
-      if (comparable(a, b) && model[b] < model[a]) std::swap(a, b);
-    }
-    strides[order[inner]] = stride;
-    stride *= std::max<int64_t>(sizes[order[inner]], 1);
-  }
-  return strides;
+  const Selection& selection = advanced.selection;
+  checked_numel("index", selection.sizes);
+  SmallVector<Layout, 4> models(1, Layout{input.dtype(), selection.sizes});
+  for (const int64_t dim : selection.walks)
+    models[0].strides.push_back(dim == Selection::kByIndex ? 0 : input.stride(dim));
+  for (const Tensor& index : advanced.indices) models.push_back(layout_of(index));
+  return prim::result_strides(models, selection.sizes);
 }
 
 /// Assignment, unlike broadcasting, drops leading dimensions of size 1. A number too large for a float is infinite.
@@ -201,8 +186,9 @@ void put_advanced(const Tensor& target, const Picks& picks, const Operand& value
   if (picks.size() == 1 && is_mask(first.tensor) && is_one_value && !accumulate) {  // This needs no count of the mask.
     check_mask(op, target, first);
     const Tensor mask = to(preserve(first.tensor, target), {.dtype = DType::Bool, .device = target.device()});
+    const Operand value = assignable(values, target, 0);
     masked_fill_(target, with_trailing_dims(mask, target.dim() - first.dim - mask.dim()),
-                 assignable(values, target, 0));
+                 value.is_tensor() ? preserve(value.tensor(), target) : value);
     return;
   }
   const Advanced advanced = select_advanced(op, target, picks);

@@ -88,6 +88,13 @@ Tensor make_subview(const char* name, const Tensor& input, FunctionRef<void(Subv
   return out;
 }
 
+Tensor reshape_temporary(const Tensor& temporary, IntList sizes) {
+  Tensor out = view(temporary, sizes);
+  impl(out).base = {};
+  impl(out).view_kind = TensorImpl::ViewKind::Plain;
+  return out;
+}
+
 Tensor as_strided_gradient(const Tensor& grad, const Layout& input, int64_t input_offset, const Layout& view,
                            int64_t view_offset) {
   if (view.numel() == 0 || input.numel() == 0) return new_zeros(grad, input.sizes);

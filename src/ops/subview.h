@@ -26,4 +26,7 @@ struct Subview {
 /// The view that `narrow` makes of `input`, with a gradient called `name`. `narrow` may be called twice.
 Tensor make_subview(const char* name, const Tensor& input, FunctionRef<void(Subview&)> narrow);
 
+/// An op's own `temporary` in another shape. Nothing else can see its storage, so the result does not count as a view.
+Tensor reshape_temporary(const Tensor& temporary, IntList sizes);
+
 }  // namespace sorus

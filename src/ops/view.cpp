@@ -119,7 +119,7 @@ Tensor view_dtype(const Tensor& input, DType dtype) {
 Tensor reshape(const Tensor& input, IntList sizes) {
   const Layout& layout = layout_of(input);
   Shape resolved = resolve_sizes("reshape", sizes, layout.numel()), strides;
-  if (!find_view_strides(layout, resolved, strides)) return view(contiguous(input), resolved);
+  if (!find_view_strides(layout, resolved, strides)) return reshape_temporary(contiguous(input), resolved);
   return reshaped("ViewBackward", input, std::move(resolved), std::move(strides));
 }
 

@@ -62,7 +62,7 @@ std::vector<Tensor> tensor_split(const Tensor& input, int64_t sections, int64_t 
 std::vector<Tensor> tensor_split_at(const Tensor& input, IntList indices, int64_t dim = 0);
 std::vector<Tensor> unbind(const Tensor& input, int64_t dim = 0);
 
-/// These change the shape of `tensor` itself. It must not require a gradient while grad mode is on.
+/// These change the shape of `tensor` itself, which must not be a leaf that requires a gradient.
 const Tensor& squeeze_(const Tensor& tensor);
 const Tensor& squeeze_(const Tensor& tensor, IntList dims);
 const Tensor& unsqueeze_(const Tensor& tensor, int64_t dim);

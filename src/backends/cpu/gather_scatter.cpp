@@ -61,26 +61,24 @@ T combine(T element, T value) {
 }
 
 template <Combine kCombine, class T>
+void scatter_row(T* __restrict row, const T* __restrict values, int64_t count) {
+  if constexpr (kCombine == Combine::Assign) {
+    std::memcpy(row, values, count * sizeof(T));
+  } else {
+    const int64_t whole = count & ~int64_t{15};  // A loop that needs no tail is vectorised even at -O2.
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < whole; ++i) row[i] = combine<kCombine>(row[i], values[i]);
+    for (int64_t i = whole; i < count; ++i) row[i] = combine<kCombine>(row[i], values[i]);
+  }
+}
+
+template <Combine kCombine, class T>
 void scatter_run(void* target, const void* source, const int64_t* offsets, Steps steps, int64_t count) {
   auto* table = static_cast<T*>(target);
   const auto* values = static_cast<const T*>(source);
-  int64_t i = 0;
-  if (steps.is_row()) {
-    T* row = table + *offsets * steps.scale;
-    if constexpr (kCombine == Combine::Assign) {
-      std::memcpy(row, values, count * sizeof(T));
-      return;
-    }
-    // Whole blocks, read before they are written, are a form that compilers vectorise unasked.
-    constexpr int kBlock = 16;
-    for (; i + kBlock <= count; i += kBlock) {
-      T block[kBlock];
-#pragma GCC unroll 16
-      for (int j = 0; j < kBlock; ++j) block[j] = combine<kCombine>(row[i + j], values[i + j]);
-      std::memcpy(row + i, block, sizeof(block));
-    }
-  }
-  for (; i < count; ++i) {
+  if (steps.is_row()) return scatter_row<kCombine>(table + *offsets * steps.scale, values, count);
+#pragma GCC unroll 2
+  for (int64_t i = 0; i < count; ++i) {
     T& element = table[i * steps.table + offsets[i * steps.offsets] * steps.scale];
     element = combine<kCombine>(element, values[i * steps.values]);
   }

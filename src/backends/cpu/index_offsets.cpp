@@ -55,6 +55,7 @@ void IndexOffsets::resolve_run(size_t operand, const T* indices, int64_t* offset
     return index;
   };
   if (is_direct_) {
+#pragma GCC unroll 8
     for (int64_t i = 0; i < count; ++i) checked(i);
   } else if (operand == 0) {
     for (int64_t i = 0; i < count; ++i) offsets[i] = checked(i) * stride;
