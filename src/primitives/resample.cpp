@@ -73,10 +73,10 @@ class Interpolation {
   void add_smooth(double centre, Entries& entries) const {
     const bool is_cubic = kind_ == Resampling::SmoothCubic;
     const double width = std::max<double>(step_, 1), radius = width * (is_cubic ? 2 : 1);
-    const int64_t end = std::min(size_, static_cast<int64_t>(centre + radius + 0.5));
+    const int64_t end = std::min<int64_t>(size_, std::llround(centre + radius));
     const size_t first = entries.size();
     double total = 0;
-    for (int64_t i = std::max<int64_t>(0, static_cast<int64_t>(centre - radius + 0.5)); i < end; ++i) {
+    for (int64_t i = std::max<int64_t>(0, std::llround(centre - radius)); i < end; ++i) {
       const double distance = (static_cast<double>(i) + 0.5 - centre) / width;
       const double weight = is_cubic ? cubic(distance, -0.5) : std::max(0.0, 1 - std::abs(distance));
       if (weight != 0) entries.push_back({i, weight});

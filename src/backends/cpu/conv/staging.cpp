@@ -132,7 +132,8 @@ double Staging::time_of(const BoxShape& shape, const Copies& rows, const Copies&
         const int64_t count = images.count * height.count * width.count;
         if (count == 0) continue;
         const int64_t flat = ((height.size - 1) * shape.images + images.size - 1) * shape.pitch + width.size;
-        const double vectors = flat / lanes_ + std::min(1.0, flat % lanes_ * work.leftover_share);
+        const int64_t whole = flat / lanes_;
+        const double vectors = whole + std::min(1.0, flat % lanes_ * work.leftover_share);
         const double runs = planes * images.size * (height.size + rows.reach);
         const double time = vectors * work.per_vector + work.per_box +
                             runs * (4 + ceil_div(width.size + columns.reach, lanes_) * vector_copy);
