@@ -74,7 +74,7 @@ Tensor stack(TensorList tensors, int64_t dim) {
   SORUS_CHECK(!tensors.empty(), "stack: the list of tensors is empty");
   Shape sizes = tensors[0].sizes();
   for (size_t i = 1; i < tensors.size(); ++i) {
-    SORUS_CHECK(tensors[i].sizes() == IntList(sizes), "stack: tensor {} has shape {}, but tensor 0 has shape {}", i,
+    SORUS_CHECK(tensors[i].sizes() == sizes, "stack: tensor {} has shape {}, but tensor 0 has shape {}", i,
                 tensors[i].sizes(), sizes);
   }
   dim = wrap_dim("stack", dim, tensors[0].dim() + 1);

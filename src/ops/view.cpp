@@ -44,7 +44,7 @@ Shape resolve_sizes(const char* op, IntList sizes, int64_t numel) {
 /// Finds the strides that read `layout`'s elements, in order, with `sizes`; false if there are none.
 bool find_view_strides(const Layout& layout, IntList sizes, Shape& strides) {
   if (layout.dim() == 0 || layout.numel() == 0) {
-    strides = sizes == IntList(layout.sizes) ? layout.strides : contiguous_strides(sizes);
+    strides = sizes == layout.sizes ? layout.strides : contiguous_strides(sizes);
     return true;
   }
   // From the inside out, each run of evenly spaced elements must be shared out among whole new dimensions.
@@ -172,8 +172,7 @@ std::vector<Tensor> broadcast_tensors(TensorList tensors) {
   Shape sizes;
   for (const Tensor& tensor : tensors) sizes = broadcast_sizes("broadcast_tensors", sizes, tensor.sizes());
   std::vector<Tensor> results;
-  for (const Tensor& tensor : tensors)
-    results.push_back(tensor.sizes() == IntList(sizes) ? tensor : expand(tensor, sizes));
+  for (const Tensor& tensor : tensors) results.push_back(tensor.sizes() == sizes ? tensor : expand(tensor, sizes));
   return results;
 }
 
