@@ -68,8 +68,8 @@ Tensor negative_log_likelihood(const Tensor& log_probabilities, const Tensor& cl
                                const Labelling& labelling) {
   const int64_t count = log_probabilities.size(1);
   const DType dtype = compute_dtype(log_probabilities.dtype());
-  const Tensor ignored = eq(classes, labelling.ignore_index), indices = masked_fill(classes, ignored, 0);
-  check_range(prim::Checked::ClassIndex, indices, 0, count - 1);
+  const Tensor ignored = eq(classes, labelling.ignore_index);
+  const Tensor indices = check_range(prim::Checked::ClassIndex, masked_fill(classes, ignored, 0), 0, count - 1);
 
   Tensor losses = to(squeeze(gather(log_probabilities, 1, unsqueeze(indices, 1)), 1), dtype);
   const Tensor weights = weight.defined() ? to(index_select(weight, 0, indices), dtype) : Tensor();

@@ -124,10 +124,10 @@ Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, Reduction
   const Tensor p = autocast_wide(input), t = autocast_wide(target);
   SORUS_CHECK(p.dtype() == t.dtype(), "binary_cross_entropy: the input is {}, but the target is {}", p.dtype(),
               t.dtype());
-  check_range(prim::Checked::Probability, p, 0, 1);
-  check_range(prim::Checked::Probability, t, 0, 1);
-  const DType wide = compute_dtype(p.dtype());
-  const Tensor losses = binary_entropies(to(p, wide), to(t, wide));
+  const auto checked = [](const Tensor& x) {
+    return check_range(prim::Checked::Probability, to(x, compute_dtype(x.dtype())), 0, 1);
+  };
+  const Tensor losses = binary_entropies(checked(p), checked(t));
   return to(apply_reduction(weight.defined() ? losses * weight : losses, reduction), p.dtype());
 }
 
@@ -215,7 +215,7 @@ Tensor poisson_nll_loss(const Tensor& input, const Tensor& target, const Poisson
 Tensor gaussian_nll_loss(const Tensor& input, const Tensor& target, const Operand& var,
                          const GaussianNllOptions& options) {
   Tensor variance = var.is_tensor() ? var.tensor() : full_like(input, var.scalar());
-  check_range(prim::Checked::Variance, fmin(variance.detach(), 0), 0, 0);
+  variance = check_range(prim::Checked::Variance, fmin(variance.detach(), 0), 0, 0, variance);
   if (variance.sizes() != input.sizes()) {
     if (input.dim() > 0 && variance.sizes() == input.sizes().drop_last(1)) variance = unsqueeze(variance, -1);
     SORUS_CHECK_AS(ValueError, variance.dim() == input.dim() && is_broadcastable_to(variance.sizes(), input.sizes()),

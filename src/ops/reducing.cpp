@@ -111,11 +111,12 @@ Tensor raised_for_stability(const Tensor& divisor, double eps) {
   return out;
 }
 
-void check_range(prim::Checked checked, const Tensor& values, Scalar low, Scalar high) {
-  run_one({.primitive = prim::check_range,
-           .attributes = prim::CheckRangeAttributes{checked},
-           .inputs = {values},
-           .scalars = {low, high}});
+Tensor check_range(prim::Checked checked, const Tensor& values, Scalar low, Scalar high, const Tensor& used) {
+  const Tensor passed = run_one({.primitive = prim::check_range,
+                                 .attributes = prim::CheckRangeAttributes{checked},
+                                 .inputs = {values},
+                                 .scalars = {low, high}});
+  return where(passed, used.defined() ? used : values, false);
 }
 
 }  // namespace sorus

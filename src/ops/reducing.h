@@ -60,8 +60,10 @@ Tensor accumulated_input(const Tensor& input, DType dtype);
 /// Without `keepdim`, that dimension has size 1 and is dropped.
 std::pair<Tensor, Tensor> run_selection(const char* name, const Call& call, int64_t dim, bool keepdim);
 
-/// Throws, when the work runs, unless all of `values` are from `low` to `high`.
-void check_range(prim::Checked checked, const Tensor& values, Scalar low, Scalar high);
+/// Throws, when the work runs, unless all of `values` are from `low` to `high`. Returns `used`, or else `values`, as a
+/// tensor that depends on the check, so that on a stream nothing is computed from values that failed it.
+[[nodiscard]] Tensor check_range(prim::Checked checked, const Tensor& values, Scalar low, Scalar high,
+                                 const Tensor& used = {});
 
 /// `clamp_min`, but with the gradient of the identity: how PyTorch keeps a divisor from zero.
 Tensor raised_for_stability(const Tensor& divisor, double eps);

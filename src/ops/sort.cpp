@@ -72,12 +72,12 @@ Tensor any_quantile(const char* op, const Tensor& narrow, const Operand& q, cons
   SORUS_CHECK(shares.dim() <= 1 && shares.dtype() == input.dtype(),
               "{}: q must be a number or a vector of {}, but is {} of shape {}", op, input.dtype(), shares.dtype(),
               shares.sizes());
-  check_range(prim::Checked::Quantile, shares, 0, 1);
 
   const int64_t dim = wrap_dim(op, options.dim.value_or(0), input.dim());
   const bool flat = !options.dim || input.dim() == 0;
   const Tensor sorted = sort(flat ? flatten(input) : movedim(input, dim, -1)).first;
-  const Tensor ranks = quantile_ranks(sorted, atleast_1d(shares), skip_nans);
+  const Tensor ranks =
+      quantile_ranks(sorted, atleast_1d(check_range(prim::Checked::Quantile, shares, 0, 1)), skip_nans);
   const auto at = [&](const Tensor& whole_ranks) { return gather(sorted, -1, to(whole_ranks, DType::Int64)); };
   Tensor values;
   switch (options.interpolation) {
@@ -161,8 +161,7 @@ Tensor searchsorted(const Tensor& sequence, const Operand& values, const SearchO
     SORUS_CHECK(sorter.dtype() == DType::Int64 && sorter.sizes() == sequence.sizes(),
                 "searchsorted: the sorter must be int64 of shape {}, but is {} of shape {}", sequence.sizes(),
                 sorter.dtype(), sorter.sizes());
-    check_range(prim::Checked::Sorter, sorter, 0, sequence.size(-1) - 1);
-    sorted = contiguous(gather(sorted, -1, sorter));
+    sorted = contiguous(gather(sorted, -1, check_range(prim::Checked::Sorter, sorter, 0, sequence.size(-1) - 1)));
   }
   const Tensor wanted = values.is_tensor() ? values.tensor() : new_full(sorted, {}, values.scalar());
   return run_one({.primitive = prim::search_sorted,
@@ -183,10 +182,8 @@ Tensor histc(const Tensor& input, int64_t bins, double min, double max) {
   const Tensor x = to(flatten(input.detach()), compute_dtype(input.dtype()));
   const bool from_data = min == max && x.numel() > 0;
   Tensor low = from_data ? amin(x) : new_full(x, {}, min), high = from_data ? amax(x) : new_full(x, {}, max);
-  for (const Tensor& end : {low, high}) {
-    check_range(prim::Checked::HistogramRange, end, std::numeric_limits<double>::lowest(),
-                std::numeric_limits<double>::max());
-  }
+  constexpr double kLargest = std::numeric_limits<double>::max();
+  for (Tensor* end : {&low, &high}) *end = check_range(prim::Checked::HistogramRange, *end, -kLargest, kLargest);
   const Tensor widening = to(eq(low, high), x.dtype());
   low = low - widening;
   high = high + widening;

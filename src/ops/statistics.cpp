@@ -51,11 +51,11 @@ std::pair<Tensor, Tensor> spread(const char* op, const Tensor& input, IntList di
   return {std::move(out), std::move(average)};
 }
 
-void check_weights(const char* name, const Tensor& weights, int64_t observations) {
+Tensor checked_weights(const char* name, const Tensor& weights, int64_t observations) {
   SORUS_CHECK(weights.dim() <= 1 && weights.numel() == observations,
               "cov: {} must have one element for each of {} observations, but has shape {}", name, observations,
               weights.sizes());
-  check_range(prim::Checked::CovarianceWeight, weights, 0, kInfinity);
+  return check_range(prim::Checked::CovarianceWeight, weights, 0, kInfinity);
 }
 
 /// For any finite `p` but zero.
@@ -99,17 +99,15 @@ Tensor cov(const Tensor& input, int64_t correction, const Tensor& fweights, cons
   Tensor weights = new_ones(x, observations);
   if (fweights.defined()) {
     SORUS_CHECK(!fweights.is_floating_point(), "cov: fweights must be integers, but are {}", fweights.dtype());
-    check_weights("fweights", fweights, observations);
-    weights = weights * fweights;
+    weights = weights * checked_weights("fweights", fweights, observations);
   }
   if (aweights.defined()) {
     SORUS_CHECK(aweights.is_floating_point(), "cov: aweights must be floating-point, but are {}", aweights.dtype());
-    check_weights("aweights", aweights, observations);
-    weights = weights * aweights;
+    weights = weights * checked_weights("aweights", aweights, observations);
   }
-  const Tensor total = sum(weights);
+  Tensor total = sum(weights);
   if (fweights.defined() || aweights.defined()) {
-    check_range(prim::Checked::CovarianceWeight, total, std::numeric_limits<double>::min(), kInfinity);
+    total = check_range(prim::Checked::CovarianceWeight, total, std::numeric_limits<double>::min(), kInfinity);
   }
   const Tensor deviations = x - sum(x * weights, 1, true) / total;
   const Tensor divisor = aweights.defined() ? total - sum(weights * aweights) / total * correction : total - correction;
