@@ -61,10 +61,16 @@ class Uses final : public Attachment {
     never_had_values_ = never_had_values_ || never_had_values;
   }
 
-  std::shared_ptr<Failure> failure() {
+  /// The failure that stops an access which was asked for when `reports_so_far()` was `reports`.
+  std::shared_ptr<Failure> failure(uint64_t reports) {
     const std::lock_guard lock(mutex_);
-    if (failure_ && failure_->reported && !never_had_values_) failure_ = nullptr;
-    return failure_;
+    return failure_ && (never_had_values_ || failure_->reported_as > reports) ? failure_ : nullptr;
+  }
+
+  void forget_failure() {
+    const std::lock_guard lock(mutex_);
+    failure_ = nullptr;
+    never_had_values_ = false;
   }
 
  private:
@@ -105,20 +111,31 @@ std::exception_ptr with_message(const std::exception& error, const std::string& 
 
 /// The error surfaces in a later, unrelated call, so it must say where it came from.
 std::exception_ptr from_queued_op(const std::exception& error, const BoundCall& call) {
-  const std::string message =
-      format_message("{} (in {}, queued earlier on a stream; SORUS_SYNC=1 raises it at the call)",
-                     {error.what(), call.op ? call.op : call.prepared->primitive->name});
+  const std::string message = format_message(
+      "{} (in {}, queued earlier on a stream; the work queued since that depends on it was discarded. "
+      "SORUS_SYNC=1 raises it at the call)",
+      {error.what(), call.op ? call.op : call.prepared->primitive->name});
   return with_message<ValueError, IndexError, TypeError, NotImplementedError, OutOfMemoryError>(error, message);
 }
 
-void run_on_worker(const BoundCall& call, const std::vector<Ticket>& conflicts, const WorkQueue& queue) {
+/// Whether the call replaces every byte of `storage`, so that what it held does not matter.
+bool replaces(const BoundCall& call, const Storage& storage) {
+  if (call.outputs.size() != 1 || call.prepared->primitive->has(kUpdatesOutputs)) return false;
+  const Layout& layout = call.prepared->signature.outputs[0];
+  return layout.is_dense() && layout.numel() * element_size(layout.dtype) == storage.bytes();
+}
+
+void run_on_worker(const BoundCall& call, const std::vector<Ticket>& conflicts, uint64_t reports,
+                   const WorkQueue& queue) {
   for (const Ticket& ticket : conflicts) ticket.wait();
   std::shared_ptr<Failure> failure;
-  for_each_storage(call, [&](Storage& storage, bool) {
-    if (!failure) failure = Uses::of(storage).failure();
+  for_each_storage(call, [&](Storage& storage, bool write) {
+    if (failure) return;
+    if (write && replaces(call, storage)) return Uses::of(storage).forget_failure();
+    failure = Uses::of(storage).failure(reports);
   });
-  // An operand that lost its values to an error which the user has seen makes this a new error to report.
-  if (failure && failure->reported) failure = queue.add_failure(failure->error);
+  // Using lost values after the user has seen their error is a new error to report.
+  if (failure && failure->reported_as <= reports) failure = queue.add_failure(failure->error);
   try {
     if (!failure) launch(call);
   } catch (const std::exception& error) {
@@ -137,8 +154,9 @@ void enqueue(BoundCall call, WorkQueue& queue) {
     Uses::of(storage).add_conflicts(write, conflicts);
     if (write && call.creates_outputs) bytes += storage.bytes();
   });
-  const Ticket ticket =
-      queue.push([call, conflicts = std::move(conflicts), &queue] { run_on_worker(call, conflicts, queue); }, bytes);
+  const Ticket ticket = queue.push([call, conflicts = std::move(conflicts), reports = reports_so_far(),
+                                    &queue] { run_on_worker(call, conflicts, reports, queue); },
+                                   bytes);
   for_each_storage(call, [&](Storage& storage, bool write) { Uses::of(storage).note(write, ticket); });
 }
 
@@ -165,13 +183,14 @@ void launch(const Prepared& prepared, std::span<void* const> inputs, std::span<v
   prepared.kernel->launch({inputs, outputs, scalars, workspace.data});
 }
 
-void await_access(const Storage& storage, bool write) {
+void await_access(const Storage& storage, Access access) {
   Uses* uses = Uses::find(storage);
   if (uses == nullptr) return;
   std::vector<Ticket> conflicts;
-  uses->add_conflicts(write, conflicts);
+  uses->add_conflicts(access != Access::Read, conflicts);
   for (const Ticket& ticket : conflicts) ticket.wait();
-  if (const auto failure = uses->failure()) failure->report();
+  if (access == Access::Replace) return uses->forget_failure();
+  if (const auto failure = uses->failure(reports_so_far())) failure->report();
 }
 
 void execute(BoundCall call) {
@@ -187,17 +206,15 @@ void execute(BoundCall call) {
     if (write) storage.epoch.fetch_add(1, std::memory_order_relaxed);
     must_finish = must_finish || storage.is_shared();
   });
-  if (call.generator) {
-    const Generator::State state = call.generator->draw();
-    call.scalars.append({state.seed, state.counter});
-  }
   if (!prepared.kernel) return;
 
   if (WorkQueue* queue = current_queue()) {
     if (!must_finish) return enqueue(std::move(call), *queue);
     queue->back().wait();
   }
-  for_each_storage(call, [](Storage& storage, bool write) { await_access(storage, write); });
+  for_each_storage(call, [&](Storage& storage, bool write) {
+    await_access(storage, !write ? Access::Read : replaces(call, storage) ? Access::Replace : Access::Update);
+  });
   if (!prepared.is_long) return launch(call);
   const HostUnlock unlock;
   const Interruptible interruptible(call.creates_outputs);

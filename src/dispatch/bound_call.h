@@ -18,7 +18,7 @@ struct BoundCall {
   SmallVector<Place, 4> inputs;
   SmallVector<Place, 2> outputs;
   SmallVector<Scalar, 4> scalars;
-  /// For a random primitive. Each execution draws from it.
+  /// For a random primitive, where its last two scalars were drawn. A replay moves the counter on as the generator has.
   std::optional<Generator> generator;
   /// Whether the outputs are new tensors, whose earlier values nobody can have seen.
   bool creates_outputs = false;
@@ -33,8 +33,10 @@ void execute(BoundCall call);
 void launch(const Prepared& prepared, std::span<void* const> inputs, std::span<void* const> outputs,
             std::span<const Scalar> scalars);
 
-/// Waits for the queued work that writes `storage`, and for a writer also the work that reads it. Throws if the work
-/// that should have produced its values failed.
-void await_access(const Storage& storage, bool write);
+enum class Access : uint8_t { Read, Update, Replace };
+
+/// Waits for the queued work that writes `storage`, and for a writer also the work that reads it. Throws if the values
+/// are needed and the work that should have produced them failed.
+void await_access(const Storage& storage, Access access);
 
 }  // namespace sorus

@@ -75,7 +75,11 @@ BoundCall bind(const Call& call, Ref<Prepared> prepared, TensorList outputs, boo
                   .op = thread_state.op};
   for (const Tensor& input : call.inputs) bound.inputs.push_back(place(input));
   for (const Tensor& output : outputs) bound.outputs.push_back(place(output));
-  if (call.primitive.has(kRandom)) bound.generator = call.generator ? *call.generator : default_generator();
+  if (call.primitive.has(kRandom)) {
+    bound.generator = call.generator ? *call.generator : default_generator();
+    const Generator::State state = bound.generator->draw();
+    bound.scalars.append({state.seed, state.counter});
+  }
   return bound;
 }
 
@@ -152,7 +156,7 @@ void* host_access(const char* op, const Tensor& tensor, bool write) {
   if (Recorder* recorder = thread_state.recorder) recorder->before_host_access(op, *storage);
   SORUS_CHECK(storage->state() != Storage::State::Pending, "{}: the tensor comes from a recording that has not run",
               op);
-  await_access(*storage, write);
+  await_access(*storage, write ? Access::Update : Access::Read);
   return self.address();
 }
 

@@ -37,6 +37,7 @@ struct Queues {
 };
 
 constinit std::atomic<Queues*> queues_if_any{nullptr};
+constinit std::atomic<uint64_t> report_count{0};
 constinit thread_local bool is_worker = false;
 
 /// Returns with the lock held and no job left.
@@ -86,6 +87,13 @@ void wait_until(FunctionRef<bool()> ready) {
 }
 
 }  // namespace
+
+uint64_t reports_so_far() { return report_count; }
+
+bool Failure::mark_reported() {
+  uint64_t unreported = kUnreported;
+  return reported_as == kUnreported && reported_as.compare_exchange_strong(unreported, ++report_count);
+}
 
 bool Ticket::done() const { return !queue || queue->done(number); }
 
@@ -155,7 +163,7 @@ std::shared_ptr<Failure> WorkQueue::add_failure(std::exception_ptr error) const 
   failure->queue_id = id_;
   Queues& state = queues();
   const std::lock_guard lock(state.mutex);
-  std::erase_if(state.failures, [](const auto& old) { return old->reported.load(); });
+  std::erase_if(state.failures, [](const auto& old) { return old->reported_as != Failure::kUnreported; });
   if (state.failures.size() < kMaxFailures) state.failures.push_back(failure);
   return failure;
 }
@@ -179,7 +187,7 @@ void report_failures(const WorkQueue* queue) {
     const std::lock_guard lock(queues().mutex);
     for (const auto& failure : queues().failures) {
       if (queue != nullptr && failure->queue_id != queue->id()) continue;
-      if (!failure->reported.exchange(true) && !oldest) oldest = failure;
+      if (failure->mark_reported() && !oldest) oldest = failure;
     }
   }
   if (oldest) oldest->report();

@@ -20,13 +20,20 @@ using detail::WorkQueue;
 struct Failure {
   std::exception_ptr error;
   int64_t queue_id = 0;
-  std::atomic<bool> reported{false};
+  /// What `reports_so_far()` became when it was first reported.
+  std::atomic<uint64_t> reported_as{kUnreported};
+  static constexpr uint64_t kUnreported = UINT64_MAX;
 
+  /// Returns whether this is the first time.
+  bool mark_reported();
   [[noreturn]] void report() {
-    reported = true;
+    mark_reported();
     std::rethrow_exception(error);
   }
 };
+
+/// Tells whether work was queued before or after a failure was reported.
+uint64_t reports_so_far();
 
 /// One job's place in a queue. Without a queue it stands for work that has finished.
 struct Ticket {

@@ -18,15 +18,19 @@ class Recording final : public Recorder {
     replay();
     calls.clear();
   }
-  void replay() const {
-    for (const BoundCall& call : calls) execute(call);
+  /// `draws` is how far the generator has moved since the recording began.
+  void replay(int64_t draws = 0) const {
+    for (BoundCall call : calls) {
+      if (call.generator) call.scalars.back() = call.scalars.back().to_int() + draws;
+      execute(std::move(call));
+    }
   }
 
   std::vector<BoundCall> calls;
   std::vector<std::string> readers;
 };
 
-/// A small network with views, writes in place, running statistics, dropout and Adam.
+/// A small network with views, writes in place, running statistics, checkpointed dropout and Adam.
 struct Trainer {
   Trainer() {
     manual_seed(1);
@@ -44,7 +48,8 @@ struct Trainer {
     add_(narrow(transpose(features, 2, 3), 1, 0, 2), sin(mul(narrow(features, 1, 2, 2), 1)));
     lerp_(running_mean, mean(features.detach(), {0, 2, 3}), 0.1);
     const std::vector<Tensor> halves = chunk(flatten(relu_(features), 1), 2, 1);
-    const Tensor loss = cross_entropy(linear(dropout(halves[0] * halves[1], 0.25), parameters[2]), labels);
+    const auto gate = [](TensorList in) { return std::vector{dropout(in[0] * in[1], 0.25)}; };
+    const Tensor loss = cross_entropy(linear(autograd::checkpoint(gate, halves)[0], parameters[2]), labels);
     loss.backward();
     std::vector<Tensor> grads;
     for (const Tensor& parameter : parameters) grads.push_back(parameter.grad());
@@ -81,6 +86,7 @@ TEST(Recorder, ReplaysATrainingStepToEagerResults) {
   Trainer recorded;
   const auto initial = recorded.state();
   const int64_t allocations = memory::stats().allocations;
+  const uint64_t first_counter = default_generator().get_state().counter;
   Recording recording;
   Tensor loss;
   {
@@ -92,9 +98,10 @@ TEST(Recorder, ReplaysATrainingStepToEagerResults) {
   EXPECT_EQ(recorded.state(), initial);
   EXPECT_THROW(loss.item(), Error);
 
+  const uint64_t draws = default_generator().get_state().counter - first_counter;
   for (uint64_t step = 0; step < 4; ++step) {
     recorded.load_batch(step);
-    recording.replay();
+    recording.replay(static_cast<int64_t>(step * draws));
     EXPECT_EQ(loss.item<float>(), losses[step]);
   }
   EXPECT_EQ(recorded.state(), eager.state());
