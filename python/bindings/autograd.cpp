@@ -29,7 +29,9 @@ Tensors tensors_or_none(nb::handle objects, const char* source) {
 
 struct PythonHook {
   Owned function;
-  Tensor operator()(const Tensor& tensor) const { return tensor_or_none(function.get()(tensor), "a hook's result"); }
+  Tensor operator()(const Tensor& tensor) const {
+    return tensor_or_none(call_python(function.get(), tensor), "a hook's result");
+  }
 };
 
 /// Calls `function(grads, saved)`, which returns one gradient or None for each input.
@@ -41,7 +43,7 @@ struct PythonGradient final : Gradient {
     Tensors saved;
     for (size_t index = 0; index < back.num_outputs(); ++index) grads.push_back(back.grad(index));
     for (size_t index = 0; index < saved_count; ++index) saved.push_back(back.saved(index));
-    Tensors results = tensors_or_none(function.get()(grads, saved), "backward's result");
+    Tensors results = tensors_or_none(call_python(function.get(), grads, saved), "backward's result");
     for (size_t index = 0; index < back.num_inputs(); ++index) back.set(index, std::move(results.at(index)));
   }
 
@@ -119,7 +121,10 @@ void bind_node(nb::module_& module) {
   module.def("detach_in_place", [](const Tensor& tensor) {
     SORUS_CHECK(!impl(tensor).base.defined(), "detach_: can't detach a view in place; use detach()");
     impl(tensor).requires_grad = false;
-    if (TapeState* state = find_tape_state(impl(tensor))) state->edge = {};
+    if (TapeState* state = find_tape_state(impl(tensor))) {
+      state->edge = {};
+      state->retained = nullptr;
+    }
   });
   module.def("reaches_other_leaves", reaches_other_leaves);
 }
@@ -152,8 +157,8 @@ const Section kSection([](nb::module_& module) {
   });
   module.def("run_checkpointed", [](const nb::callable& function, const Tensors& inputs, bool preserve_random_state) {
     nb::object result;
-    run_checkpointed([&] { result = function(); }, [again = Owned(function)] { again.get()(); }, inputs,
-                     preserve_random_state);
+    run_checkpointed([&] { result = call_python(function); }, [again = Owned(function)] { call_python(again.get()); },
+                     inputs, preserve_random_state);
     return result;
   });
 });

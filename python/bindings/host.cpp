@@ -31,16 +31,11 @@ int run_queued_releases(void*) {
 bool holds_gil() { return PyGILState_GetThisThreadState() != nullptr && PyGILState_Check(); }
 
 void relock(void* thread_state) {
-  // While the interpreter shuts down it ends a daemon thread that asks for the GIL by unwinding its stack, which would
-  // abort the process in a destructor. The thread sleeps instead.
-  struct SleepIfUnwound {
-    bool returned = false;
-    ~SleepIfUnwound() {
-      while (!returned) pause();
-    }
-  } guard;
-  PyEval_RestoreThread(static_cast<PyThreadState*>(thread_state));
-  guard.returned = true;
+  try {
+    PyEval_RestoreThread(static_cast<PyThreadState*>(thread_state));
+  } catch (...) {
+    sleep_until_exit();
+  }
 }
 
 void check_signals() {
@@ -111,6 +106,10 @@ Owned::~Owned() {
     }
     Py_AddPendingCall(run_queued_releases, nullptr);
   }
+}
+
+void sleep_until_exit() {
+  while (true) pause();
 }
 
 void throw_python_error() { throw nb::python_error(); }

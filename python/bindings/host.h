@@ -50,6 +50,23 @@ inline nb::object checked(PyObject* result) {
   return nb::steal(result);
 }
 
+/// While the interpreter shuts down, it ends a daemon thread that asks for the GIL by unwinding its stack. That would
+/// abort the process in a destructor or a `catch`, so the thread sleeps instead.
+[[noreturn]] void sleep_until_exit();
+
+/// Calls the user's Python code from inside the runtime.
+template <class... Args>
+nb::object call_python(nb::handle function, const Args&... args) {
+  const nb::tuple arguments = nb::make_tuple(args...);
+  PyObject* result = nullptr;
+  try {
+    result = PyObject_CallObject(function.ptr(), arguments.ptr());
+  } catch (...) {
+    sleep_until_exit();
+  }
+  return checked(result);
+}
+
 /// Installs the hooks, the warning handler and the exceptions.
 void bind_host(nb::module_& module);
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sorus import _C, _ops, autograd
-from sorus._modes import enable_grad
+from sorus._modes import inference_mode
 from sorus._tensor import Tensor
 from sorus._tree import map_tensors, tensors_in
 
@@ -62,7 +62,7 @@ def grad_and_value(
                 raise ValueError(f"grad: argument {position} must hold tensors, got {type(args[position]).__name__}")
         selected = tuple(arguments[position] for position in positions)
         sources = tensors_in(selected)
-        with enable_grad():
+        with inference_mode(False):  # which also switches grad mode on
             value, aux = _split_result(func(*arguments, **kwargs), has_aux)
 
         # The results stay on the tape only if something outside this call could differentiate them.

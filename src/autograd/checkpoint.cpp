@@ -79,16 +79,17 @@ class Checkpoint final : public SavedTensorPacker, public std::enable_shared_fro
     };
   }
 
+  void end_first_run() { is_first_run_over_ = true; }
+
  private:
   class Refill final : public SavedTensorPacker {
    public:
     explicit Refill(const std::vector<std::weak_ptr<Slot>>& slots) : slots_(slots) {}
-    bool is_complete() const { return next_ == slots_.size(); }
+    size_t count() const { return next_; }
 
     std::function<Tensor()> pack(const Tensor& tensor) override {
-      SORUS_CHECK(!is_complete(), "checkpoint: the function saved more tensors when it ran again than the first time");
       Versioned values = Versioned::now(tensor.detach());
-      if (const auto slot = slots_[next_++].lock()) {
+      if (const auto slot = next_++ < slots_.size() ? slots_[next_ - 1].lock() : nullptr) {
         SORUS_CHECK(
             slot->sizes == tensor.sizes() && slot->dtype == tensor.dtype(),
             "checkpoint: the function saved a {} tensor of shape {} when it ran again, but a {} one of shape {} "
@@ -113,8 +114,10 @@ class Checkpoint final : public SavedTensorPacker, public std::enable_shared_fro
     std::optional<RandomStateScope> random;
     if (random_state_) random.emplace(*random_state_);
     again_();
-    SORUS_CHECK(refill.is_complete(),
-                "checkpoint: the function saved fewer tensors when it ran again than the first time");
+    // The first run is still going if the function takes a gradient itself.
+    SORUS_CHECK(is_first_run_over_ ? refill.count() == slots_.size() : refill.count() >= slots_.size(),
+                "checkpoint: the function saved {} tensors when it ran again, but {} the first time", refill.count(),
+                slots_.size());
   }
 
   std::function<void()> again_;
@@ -122,6 +125,7 @@ class Checkpoint final : public SavedTensorPacker, public std::enable_shared_fro
   std::vector<std::weak_ptr<Slot>> slots_;
   std::optional<Generator::State> random_state_;
   std::optional<DType> autocast_ = get_autocast();
+  bool is_first_run_over_ = false;
 };
 
 }  // namespace
@@ -132,6 +136,7 @@ void run_checkpointed(FunctionRef<void()> first, std::function<void()> again, Te
   const auto checkpoint = std::make_shared<Checkpoint>(std::move(again), inputs, preserve_random_state);
   const PackerScope packer(*checkpoint);
   first();
+  checkpoint->end_first_run();
 }
 
 std::vector<Tensor> autograd::checkpoint(const TensorFunction& function, TensorList inputs) {

@@ -21,14 +21,24 @@ bool contains(TensorList tensors, const Tensor& tensor) {
   return std::any_of(tensors.begin(), tensors.end(), [&](const Tensor& other) { return other.is_same(tensor); });
 }
 
-/// A new tensor for an output that already means something else: an input, a view of one, or a captured tensor.
-Tensor stand_in(const Tensor& output, TensorList inputs) {
-  Tensor result = output.detach();
+/// The input or the other output whose memory `output` shares, if there is one.
+Tensor aliased_by(const Tensor& output, TensorList inputs, TensorList outputs) {
   for (const Tensor& input : inputs) {
-    if (!shares_storage(input, output)) continue;
-    impl(result).base = impl(input).base.defined() ? impl(input).base : input;
-    impl(result).view_kind = TensorImpl::ViewKind::OfCustomFunction;
+    if (shares_storage(input, output)) return input;
   }
+  for (const Tensor& other : outputs) {
+    if (&other != &output && shares_storage(other, output)) return other;
+  }
+  return {};
+}
+
+/// A new tensor for an output that already means something else. If it shares memory, a write to either side would
+/// bypass the function's backward, so it is a view of the kind that refuses that.
+Tensor stand_in(const Tensor& output, const Tensor& aliased) {
+  Tensor result = output.detach();
+  if (!aliased.defined()) return result;
+  impl(result).base = impl(aliased).base.defined() ? impl(aliased).base : aliased;
+  impl(result).view_kind = TensorImpl::ViewKind::OfCustomFunction;
   return result;
 }
 
@@ -75,10 +85,9 @@ std::vector<Tensor> record_custom(const CustomForward& forward, TensorList outpu
       recorded.emplace_back();
       continue;
     }
-    const bool aliases_input = std::any_of(forward.inputs.begin(), forward.inputs.end(),
-                                           [&](const Tensor& input) { return shares_storage(input, output); });
-    const bool is_taken = aliases_input || output.requires_grad() || contains(results, output);
-    results.push_back(is_taken && !contains(forward.dirty, output) ? stand_in(output, forward.inputs) : output);
+    const Tensor aliased = aliased_by(output, forward.inputs, outputs);
+    const bool is_taken = aliased.defined() || output.requires_grad();
+    results.push_back(is_taken && !contains(forward.dirty, output) ? stand_in(output, aliased) : output);
     recorded.push_back(results.back());
     if (contains(forward.inputs, output) || output.requires_grad()) continue;
     std::replace_if(

@@ -96,6 +96,9 @@ class Node final : public RefCounted {
 struct TapeState final : Attachment {
   /// The node that made the tensor; empty for a leaf. A view's is stale once its base has a newer one.
   Edge edge;
+  /// For a base, the sequence number of the last write in place that the tape has seen. For a view made without grad
+  /// mode, what that was when it was made.
+  uint64_t last_write = 0;
   /// Held while a leaf's gradient is accumulated, or a view's edge is renewed.
   std::mutex mutex;
   Tensor grad;
@@ -115,6 +118,10 @@ TapeState& tape_state(TensorImpl& tensor);
 Edge gradient_edge(const Tensor& tensor);
 /// Makes `edge` the origin of `tensor`.
 void set_origin(const Tensor& tensor, Edge edge);
+void cut_from_base(TensorImpl& tensor);
+/// An op's result is often a view of a temporary that nobody else can see. This makes it an ordinary tensor, free of
+/// the rules for views. No other thread may be using the tensor.
+void drop_hidden_base(const Tensor& tensor);
 /// Null for a leaf.
 const char* grad_fn_name(const Tensor& tensor);
 

@@ -33,6 +33,19 @@ bool has_node(const TensorImpl& tensor) {
   return state != nullptr && state->edge.node;
 }
 
+uint64_t last_write(const TensorImpl& tensor) {
+  const TapeState* state = find_tape_state(tensor);
+  return state ? state->last_write : 0;
+}
+
+/// Such a view has no node, so gradients would silently miss what was written to its base.
+void check_view_made_without_grad(const TensorImpl& view) {
+  const TensorImpl* base = base_of(view);
+  SORUS_CHECK(base == nullptr || last_write(*base) <= last_write(view) || !is_grad_enabled(),
+              "autograd: a view was created in no_grad mode and its base has been modified inplace with grad mode "
+              "enabled; make the view again, or detach() it");
+}
+
 /// Where a view lies in its base.
 struct Region {
   Layout base;
@@ -76,8 +89,8 @@ Edge view_edge(const Tensor& view) {
   TapeState& state = tape_state(self);
   const auto lock = lock_politely(state.mutex);
   const TensorImpl& base = impl(self.base);
-  const uint64_t last_write = has_node(base) ? find_tape_state(base)->edge.node->sequence : 0;
-  if (state.edge.node && state.edge.node->sequence >= last_write) return state.edge;
+  const uint64_t newest = has_node(base) ? find_tape_state(base)->edge.node->sequence : 0;
+  if (state.edge.node && state.edge.node->sequence >= newest) return state.edge;
   SORUS_CHECK(self.view_kind != ViewKind::OfCustomFunction,
               "autograd: a custom function returned a view of its input, which has since been modified in place, so "
               "the function's backward would be skipped; clone() its output");
@@ -88,9 +101,13 @@ Edge view_edge(const Tensor& view) {
 
 void record_write(const Tensor& target, Edge written) {
   const TensorImpl& self = impl(target);
-  if (base_of(self) == nullptr) return set_origin(target, std::move(written));
-  set_origin(self.base, single_output_node("CopySlices", {gradient_edge(self.base), std::move(written)},
-                                           std::make_unique<ViewWriteGradient>(impl(self.base), self), self.base));
+  const Tensor& root = base_of(self) ? self.base : target;
+  if (!root.is_same(target)) {
+    written = single_output_node("CopySlices", {gradient_edge(root), std::move(written)},
+                                 std::make_unique<ViewWriteGradient>(impl(root), self), root);
+  }
+  tape_state(impl(root)).last_write = written.node->sequence;
+  set_origin(root, std::move(written));
 }
 
 int position(const Tensor& tensor, TensorList tensors) {
@@ -113,10 +130,13 @@ bool views_one_of(const Tensor& output, TensorList inputs) {
 bool Tensor::requires_grad() const { return sorus::requires_grad(impl(*this)); }
 
 bool needs_grad(TensorList inputs) {
+  bool found = false;
   for (const Tensor& input : inputs) {
-    if (input.defined() && requires_grad(impl(input))) return is_grad_enabled();
+    if (!input.defined()) continue;
+    if (impl(input).view_kind == ViewKind::MadeWithoutGrad) check_view_made_without_grad(impl(input));
+    found = found || requires_grad(impl(input));
   }
-  return false;
+  return found && is_grad_enabled();
 }
 
 Edge gradient_edge(const Tensor& tensor) {
@@ -125,6 +145,16 @@ Edge gradient_edge(const Tensor& tensor) {
   if (follows_base_with_grad(self)) return view_edge(tensor);
   if (!self.requires_grad) return {};
   return has_node(self) ? find_tape_state(self)->edge : Edge{.leaf = tensor};
+}
+
+void cut_from_base(TensorImpl& tensor) {
+  tensor.base = {};
+  tensor.view_kind = ViewKind::Plain;
+}
+
+void drop_hidden_base(const Tensor& tensor) {
+  const TensorImpl* base = impl(tensor).base.internal_impl().get();
+  if (base != nullptr && base->use_count() == 1 && !base->requires_grad) cut_from_base(impl(tensor));
 }
 
 const char* grad_fn_name(const Tensor& tensor) {
@@ -152,15 +182,16 @@ void record_gradient(const char* name, TensorList inputs, TensorList outputs, Te
       continue;
     }
     // A view of the op's own temporary becomes a base itself, or a write to it would bypass this node.
-    if (impl(output).base.defined() && !views_one_of(output, inputs)) {
-      impl(output).base = {};
-      impl(output).view_kind = ViewKind::Plain;
+    if (impl(output).base.defined() && impl(output).view_kind != ViewKind::OfCustomFunction &&
+        !views_one_of(output, inputs)) {
+      cut_from_base(impl(output));
     }
     set_origin(output, {node, index});
   }
 }
 
 bool begin_write(const char* op, const Tensor& target, TensorList sources) {
+  drop_hidden_base(target);
   const TensorImpl& self = impl(target);
   const TensorImpl* base = base_of(self);
   const bool tracked = self.requires_grad || (base != nullptr && base->requires_grad);
@@ -201,9 +232,14 @@ Tensor make_view(const Tensor& source, Shape sizes, Shape strides, int64_t offse
   if (!is_grad_enabled()) {
     self.view_kind = ViewKind::MadeWithoutGrad;
   } else if (is_view && from.view_kind != ViewKind::Plain) {
+    if (from.view_kind == ViewKind::MadeWithoutGrad) check_view_made_without_grad(from);
     self.view_kind = from.view_kind;
   } else if (one_of_several) {
     self.view_kind = ViewKind::OneOfSeveral;
+  }
+  if (const uint64_t written = last_write(impl(self.base));
+      written != 0 && self.view_kind == ViewKind::MadeWithoutGrad) {
+    tape_state(self).last_write = written;
   }
   return view;
 }

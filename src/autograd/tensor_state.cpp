@@ -17,11 +17,6 @@ std::function<void()> add_hook(std::shared_ptr<HookList>& list, autograd::Hook h
 
 Tensor& grad_slot(TapeState& state) { return state.retained ? *state.retained : state.grad; }
 
-void cut_from_base(TensorImpl& tensor) {
-  tensor.base = {};
-  tensor.view_kind = TensorImpl::ViewKind::Plain;
-}
-
 }  // namespace
 
 bool Tensor::is_leaf() const { return !gradient_edge(*this).node; }

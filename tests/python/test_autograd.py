@@ -8,6 +8,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
+import torch.utils.checkpoint
 from oracle import assert_same, check, check_raises, randn, tensors
 
 import sorus
@@ -139,9 +140,31 @@ def write_to_a_view_made_without_grad(fw):
     view.add_(1)
 
 
+def read_a_view_made_without_grad_after_a_write(fw):
+    base = fw.ones(3)
+    with fw.no_grad():
+        view = base[:]
+    base.add_(leaf(fw, 3))
+    view * 2
+
+
+def write_to_outputs_that_share_memory(fw):
+    class Twice(fw.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            y = x * 2
+            return y, y[:1]
+
+    whole, part = Twice.apply(leaf(fw, 3))
+    whole.mul_(10)
+    part * 2
+
+
 @pytest.mark.parametrize(
     "program",
     [
+        read_a_view_made_without_grad_after_a_write,
+        write_to_outputs_that_share_memory,
         backward_after_a_write,
         backward_after_a_write_through_detach,
         backward_twice,
@@ -379,6 +402,29 @@ def test_checkpoint_repeats_random_numbers_and_autocast():
     assert gradients(sorus.utils.checkpoint.checkpoint) == gradients(lambda f, *a, **k: f(*a, **k))
 
 
+def test_checkpoint_of_a_function_that_takes_a_gradient():
+    def program(fw, x):
+        def penalty(t):
+            return fw.autograd.grad(t.sin().square().sum(), t, create_graph=True)[0].exp()
+
+        return fw.utils.checkpoint.checkpoint(penalty, x, use_reentrant=False)
+
+    check(program, randn(3))
+
+
+@pytest.mark.parametrize(
+    "make", [lambda fw, x: fw.stack([x, x]), lambda fw, x: x.repeat(2, 1), lambda fw, x: x.roll(1)]
+)
+def test_a_new_tensor_made_without_grad_takes_writes_with_grad(make):
+    def program(fw, x, y):
+        with fw.no_grad():
+            frozen = make(fw, x)
+        frozen[0] += y[0]
+        return frozen
+
+    check(program, randn(3), randn(3, seed=1))
+
+
 def test_checkpoint_keeps_no_activations():
     x = leaf(sorus, 2**16)
     before = allocated()
@@ -410,6 +456,8 @@ def test_func_grad():
         params = {"w": w, "b": [fw.tensor(2.0)]}
         (by_params, by_data), (value, aux) = fw.func.grad_and_value(loss, argnums=(0, 1), has_aux=True)(params, x)
         second = fw.func.grad(fw.func.grad(lambda t: t**3))(fw.tensor(2.0))
+        with fw.inference_mode():
+            second = second + fw.func.grad(lambda t: t * t)(fw.tensor(2.0))
         outer = leaf(fw, 3)
         fw.func.grad(lambda t: (t * outer).square().sum())(x).sum().backward()
         layer = fw.nn.Linear(3, 1, bias=False)
@@ -459,9 +507,10 @@ def test_autocast(dtype):
     def program(fw, x, weight, labels):
         with fw.autocast("cpu", dtype=getattr(fw, dtype)):
             logits = fw.nn.functional.linear(x, weight)
+            total = fw.full((4, 3), 1001.0).addmm_(x, weight.T) - 1001
             with fw.autocast("cpu", enabled=False):
                 exact = x @ weight.T
-            return logits, exact, fw.nn.functional.cross_entropy(logits, labels)
+            return logits, exact, total, fw.nn.functional.cross_entropy(logits, labels)
 
     check(program, randn(4, 8), randn(3, 8), np.array([0, 2, 1, 1]), tol=3e-2, meta=False)
 

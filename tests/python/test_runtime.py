@@ -129,6 +129,43 @@ def test_an_error_in_queued_work_reaches_the_reader_and_the_next_sync():
     assert values.tolist() == [1, 1, 1]
 
 
+def test_values_that_fail_a_check_on_a_stream_reach_no_parameter():
+    weight = sorus.full((2,), 5.0, requires_grad=True)
+    with sorus.Stream():
+        loss = nn.functional.binary_cross_entropy(weight, sorus.ones(2))
+        loss.backward()
+        sorus.optim.SGD([weight], lr=1).step()
+    with pytest.raises(RuntimeError, match="from 0 to 1"):
+        loss.item()
+    assert weight.tolist() == [5, 5]
+
+
+def test_a_whole_write_replaces_what_a_failure_left():
+    x, bad = sorus.zeros(2), sorus.tensor([9])
+    with sorus.Stream():
+        x[bad] = 1
+        x.fill_(7)
+        lost = x[bad]
+    assert (x.tolist(), lost.zero_().tolist()) == ([7, 7], [0])
+    with pytest.raises(IndexError):
+        sorus.synchronize()
+
+
+def test_exit_is_clean_while_a_daemon_thread_is_in_a_hook():
+    script = """
+        import threading, time, sorus
+        def hook(grad):
+            while True:
+                time.sleep(0.0001)
+        x = sorus.ones(1, requires_grad=True)
+        x.register_hook(hook)
+        threading.Thread(target=(x * 2).backward, daemon=True).start()
+        time.sleep(0.1)
+        print("done")
+    """
+    assert run_script(script) == "done"
+
+
 def test_sorus_sync_raises_at_the_call():
     script = """
         import sorus

@@ -45,6 +45,7 @@ NUMPY_DTYPES = ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "
         lambda fw: fw.ones(2) * np.float32(3),
         lambda fw: fw.add(fw.ones(2), 1, out=fw.empty(0, dtype=fw.float64)),
         lambda fw: fw.max(fw.eye(2), 0, out=(fw.empty(2), fw.empty(2, dtype=fw.int64))),
+        lambda fw: fw.sum(fw.full((100,), 1000.0, dtype=fw.float16), 0, out=fw.empty(())),
         lambda fw: fw.arange(3, out=fw.empty(3)),
         lambda fw: fw.eye(2).max(dim=1).indices,
         lambda fw: [fw.ones(2) == None, 1 in fw.ones(2), f"{fw.tensor(0.125):.2f}", [5, 6][fw.tensor(1)]],  # noqa: E711

@@ -1,8 +1,9 @@
 #include "ops/schema/call.h"
 
-#include "autograd/tape.h"
+#include "autograd/node.h"
 #include "core/check.h"
 #include "dispatch/recorder.h"
+#include "sorus/autocast.h"
 #include "sorus/ops/copy.h"
 #include "sorus/ops/view.h"
 
@@ -152,6 +153,7 @@ void check_castable(const Op& op, const Tensor& result, const Tensor& target) {
 }
 
 Value invoke_in_place(const Op& op, const Overload& overload, Match& match) {
+  const Autocast keeps_the_targets_dtype(std::nullopt);
   const Tensor target = std::get<Tensor>(match.values[overload.self]);
   SmallVector<Tensor, 4> sources;
   for (const Value& value : match.values) {
@@ -176,9 +178,13 @@ TensorList as_list(const Value& value) {
 
 Value invoke_with_out(const Op& op, const Overload& overload, Match& match) {
   const TensorList targets = as_list(match.out);
-  for (Value& value : match.values) {
-    auto* options = std::get_if<TensorOptions>(&value);
-    if (options != nullptr && !options->dtype && !targets.empty()) options->dtype = targets[0].dtype();
+  const Autocast keeps_the_targets_dtype(std::nullopt);
+  // An op that can be told its result's dtype computes in the target's.
+  for (size_t index = 0; index < match.values.size() && targets.size() == 1; ++index) {
+    Value& value = match.values[index];
+    if (overload.parameters[index].name == "dtype" && value.index() == 0) value = targets[0].dtype();
+    if (auto* options = std::get_if<TensorOptions>(&value); options && !options->dtype)
+      options->dtype = targets[0].dtype();
   }
   const Value computed = overload.row.invoke(overload.row.function, match.values.data());
   const TensorList results = as_list(computed);
@@ -262,6 +268,10 @@ const Overload* try_call(const Op& op, const Arguments& arguments, Value& result
         result = invoke_with_out(op, overload, match);
       } else {
         result = overload.row.invoke(overload.row.function, match.values.data());
+      }
+      if (const auto* tensor = std::get_if<Tensor>(&result);
+          tensor && tensor->defined() && impl(*tensor).use_count() == 1) {
+        drop_hidden_base(*tensor);
       }
       return &overload;
     }
