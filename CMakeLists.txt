@@ -50,8 +50,8 @@ target_compile_definitions(sorus PRIVATE "HWY_DISABLED_TARGETS=(${unused_targets
 target_link_libraries(sorus PRIVATE hwy::hwy fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB Threads::Threads)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_link_options(sorus PRIVATE LINKER:-Bsymbolic-functions)
-  # A missing definition fails the link, unless the caller allows it or a sanitizer's runtime comes with the program.
-  if(NOT SORUS_SANITIZE AND NOT CMAKE_EXE_LINKER_FLAGS MATCHES "allow-shlib-undefined")
+  # A missing definition fails the link, unless a sanitizer's runtime comes with the program.
+  if(NOT SORUS_SANITIZE)
     target_link_options(sorus PRIVATE LINKER:--no-undefined)
   endif()
 endif()

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from oracle import check, check_raises, evaluate, rand, randn, to_numpy
+from oracle import check, check_raises, evaluate, flatten, rand, randn
+from threads import assert_same_at_any_thread_count
 
 import sorus
 
@@ -146,15 +147,9 @@ def test_same_bits_at_any_thread_count(queries):
     def fn(fw, *qkv):
         return attention(fw, *qkv, is_causal=queries > 2)
 
-    previous, results = sorus.get_num_threads(), []
-    try:
-        for threads in (1, 2, 5):
-            sorus.set_num_threads(threads)
-            levels = [level for order in (0, 1) for level in evaluate(sorus, fn, operands(queries, 400), order)]
-            results.append([to_numpy(x).tobytes() for level in levels for x in level])
-    finally:
-        sorus.set_num_threads(previous)
-    assert results[0] == results[1] == results[2]
+    assert_same_at_any_thread_count(
+        lambda: flatten([evaluate(sorus, fn, operands(queries, 400), order) for order in (0, 1)])
+    )
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from oracle import assert_same, check, check_raises, rand, randint, randn
+from threads import assert_same_at_any_thread_count
 
 import sorus
 
@@ -247,14 +247,7 @@ def large_ops(fw, x, rows, columns):
 def test_large_inputs_give_the_same_bits_on_any_number_of_threads():
     arrays = randn(331, 259), randint(0, 9, 331), randint(0, 259, 331, 259)
     check(large_ops, *arrays, order=0, meta=False)
-    before, results = sorus.get_num_threads(), []
-    try:
-        for threads in (1, 2, 5):
-            sorus.set_num_threads(threads)
-            results.append([r.numpy().tobytes() for r in large_ops(sorus, *map(sorus.from_numpy, arrays))])
-    finally:
-        sorus.set_num_threads(before)
-    assert results[0] == results[1] == results[2]
+    assert_same_at_any_thread_count(lambda: large_ops(sorus, *map(sorus.from_numpy, arrays)))
 
 
 def test_the_last_write_wins():

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from oracle import check, check_raises, rand, randint, randn, to_numpy
+from threads import assert_same_at_any_thread_count
 
 import sorus
 
@@ -153,14 +154,7 @@ def test_a_long_sum_keeps_its_precision():
 def test_same_bits_at_any_thread_count(rows, depth, columns):
     a, b = randn(rows, depth), randn(depth, columns)
     operands = [(x, y) for x in (a, column_major(a)) for y in (b, column_major(b))]
-    previous, results = sorus.get_num_threads(), []
-    try:
-        for threads in (1, 2, 5):
-            sorus.set_num_threads(threads)
-            results.append([(sorus.from_numpy(x) @ sorus.from_numpy(y)).numpy().tobytes() for x, y in operands])
-    finally:
-        sorus.set_num_threads(previous)
-    assert results[0] == results[1] == results[2]
+    assert_same_at_any_thread_count(lambda: [sorus.from_numpy(x) @ sorus.from_numpy(y) for x, y in operands])
 
 
 @pytest.mark.parametrize("weight", [randn(3, 7), column_major(randn(3, 7))], ids=["row_major", "column_major"])

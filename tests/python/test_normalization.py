@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 import pytest
-from oracle import check, check_raises, evaluate, randn
+from oracle import check, check_raises, evaluate, flatten, randn
+from threads import assert_same_at_any_thread_count
 
 import sorus
 
@@ -87,16 +88,9 @@ def test_layouts_and_empty_batches():
 @pytest.mark.kernels
 @pytest.mark.parametrize("name", ["softmax", "layer_norm", "group_norm"])
 def test_same_bits_at_any_thread_count(name):
-    before, results = sorus.get_num_threads(), []
-    try:
-        for threads in (1, 2, 5):
-            sorus.set_num_threads(threads)
-            results.append(evaluate(sorus, FUSED[name], operands(100, 6, 200), 1, dtype="float16"))
-    finally:
-        sorus.set_num_threads(before)
-    for values, gradients in results[1:]:
-        for ours, first in zip(values + gradients, results[0][0] + results[0][1]):
-            assert ours.equal(first)
+    assert_same_at_any_thread_count(
+        lambda: flatten(evaluate(sorus, FUSED[name], operands(100, 6, 200), 1, dtype="float16"))
+    )
 
 
 COMPOSITES = {

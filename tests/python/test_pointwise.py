@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from oracle import assert_same, check, check_raises, rand, randint, randn, tensors, to_numpy
+from threads import assert_same_at_any_thread_count
 
 import sorus
 
@@ -419,12 +420,5 @@ def test_powers_are_rounded_from_float64():
 def test_results_do_not_depend_on_threads_or_position():
     x = sorus.from_numpy(randn(301, 333) * 3)
     x[::7, 5] = 1e9
-    threads, results = sorus.get_num_threads(), []
-    try:
-        for count in (1, 2, 5):
-            sorus.set_num_threads(count)
-            results.append(sorus.nn.functional.gelu(x).sin().numpy())
-    finally:
-        sorus.set_num_threads(threads)
-    results.append(sorus.nn.functional.gelu(x.t().contiguous()).sin().t().numpy())
-    assert all(np.array_equal(results[0], result) for result in results)
+    assert_same_at_any_thread_count(lambda: [sorus.nn.functional.gelu(x).sin()])
+    assert sorus.nn.functional.gelu(x.t().contiguous()).sin().t().equal(sorus.nn.functional.gelu(x).sin())

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from oracle import check, check_raises, rand, randint, randn
+from threads import assert_same_at_any_thread_count
 
 import sorus
 
@@ -96,15 +97,9 @@ def test_variance_far_from_zero():
 @pytest.mark.kernels
 def test_same_bits_at_any_thread_count():
     x = sorus.from_numpy(randn(700, 1100))
-    before, results = sorus.get_num_threads(), []
-    try:
-        for threads in (1, 2, 5):
-            sorus.set_num_threads(threads)
-            outputs = (x.sum(), x.sum(0), x.sum(1), x.var(0), x.view(70, 10, -1).mean((0, 2)), x[:99].sort().values)
-            results.append([output.numpy().tobytes() for output in outputs])
-    finally:
-        sorus.set_num_threads(before)
-    assert results[0] == results[1] == results[2]
+    assert_same_at_any_thread_count(
+        lambda: [x.sum(), x.sum(0), x.sum(1), x.var(0), x.view(70, 10, -1).mean((0, 2)), x[:99].sort().values]
+    )
 
 
 @pytest.mark.kernels

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from oracle import randn
 from processes import run_script
+from threads import assert_same_at_any_thread_count
 
 import sorus
 from sorus import nn
@@ -22,7 +23,7 @@ def keep_busy():
 
 
 def train(steps=3):
-    """The bits of a model that uses each kind of threaded kernel, after some steps."""
+    """The state of a model that uses each kind of threaded kernel, after some steps."""
     sorus.manual_seed(0)
     images = nn.Sequential(nn.Conv2d(3, 24, 3, padding=1), nn.BatchNorm2d(24), nn.ReLU(), nn.MaxPool2d(2))
     model = nn.ModuleList([images, nn.Embedding(50, 144), nn.TransformerEncoderLayer(144, 4, 300), nn.Linear(144, 500)])
@@ -34,25 +35,18 @@ def train(steps=3):
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 0.5)
         optimizer.step()
-    return [value.numpy().tobytes() for value in model.state_dict().values()]
+    return list(model.state_dict().values())
 
 
 @pytest.mark.kernels
 def test_training_gives_the_same_bits_at_any_thread_count():
-    before, results = sorus.get_num_threads(), []
-    try:
-        for count in (1, 2, 5):
-            sorus.set_num_threads(count)
-            results.append(train(2))
-    finally:
-        sorus.set_num_threads(before)
-    assert results[0] == results[1] == results[2]
+    assert_same_at_any_thread_count(lambda: train(2))
 
 
 def test_training_on_a_stream_gives_the_same_bits():
     expected = train()
     with sorus.Stream():
-        assert train() == expected
+        assert all(map(sorus.equal, train(), expected))
 
 
 def test_an_op_on_a_stream_returns_before_it_has_run():
