@@ -14,11 +14,18 @@ LAYERS = [
     ["backends"],
     ["dispatch"],
     ["autograd", "ops"],
+    ["graph"],
+    ["executor"],
     ["nn", "optim", "data", "io"],
 ]
 RANK = {folder: rank for rank, layer in enumerate(LAYERS) for folder in layer}
 # The public headers that belong to a layer other than the first, by their name or folder under include/sorus.
-PUBLIC_LAYER = {folder: folder for folder in RANK} | {"stream": "runtime", "print": "ops", "sorus": "nn"}
+PUBLIC_LAYER = {folder: folder for folder in RANK} | {
+    "stream": "runtime",
+    "print": "ops",
+    "compile": "executor",
+    "sorus": "nn",
+}
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)')
 
 

@@ -32,6 +32,8 @@ struct Layout {
   bool is_expanded() const;
   /// The format whose order the strides follow, as PyTorch judges it for convolution and pooling.
   MemoryFormat suggest_memory_format() const;
+
+  bool operator==(const Layout&) const = default;
 };
 
 constexpr int64_t ceil_div(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <cstring>
+#include <memory>
+#include <string>
 #include <type_traits>
 #include <vector>
 
@@ -39,11 +41,21 @@ class Attributes {
   int64_t words_[kMaxWords];
 };
 
+/// Fixed parameters that do not fit in `Attributes`: the steps of a fused kernel, the branches of a condition. It is
+/// immutable. A kernel that has one is prepared for a single use, and never enters the kernel cache.
+class Program {
+ public:
+  virtual ~Program() = default;
+  /// One line, for printing graphs.
+  virtual std::string describe() const = 0;
+};
+
 /// All that a kernel may depend on.
 struct Signature {
   Attributes attributes;
   std::vector<Layout> inputs;
   std::vector<Layout> outputs;
+  std::shared_ptr<const Program> program = {};
 };
 
 /// What dispatch and graph passes may assume about a primitive.
@@ -56,6 +68,10 @@ enum Trait : uint32_t {
   kRandom = 1U << 2,
   /// It may throw because of the values in its inputs, such as an index that is out of range.
   kChecksValues = 1U << 3,
+  /// It calls the user's code, so it runs on the calling thread, and no two launches are known to be equal.
+  kCallsUser = 1U << 4,
+  /// It has effects beyond its operands, and may read or write any tensor that exists outside a plan.
+  kHasEffects = 1U << 5,
 };
 
 /// One constant object in `namespace prim`; its address is its identity. Its header states its operands and scalars.
