@@ -1,0 +1,43 @@
+#pragma once
+
+#include <vector>
+
+#include "backends/cpu/pointwise_loop.h"
+#include "primitives/epilogue.h"
+#include "runtime/kernel.h"
+
+namespace sorus::cpu {
+
+/// Runs a `prim::Epilogue`. A kernel writes its own result to output `first_output()`, and calls `apply` once on each
+/// part of it, from any thread, as soon as that part is complete.
+class EpilogueLoop {
+ public:
+  EpilogueLoop() = default;
+  /// Empty if the call has no epilogue.
+  explicit EpilogueLoop(const Signature& signature);
+
+  bool empty() const { return steps_.empty(); }
+  size_t first_output() const { return first_output_; }
+
+  /// On `count` consecutive elements, `first` elements from the start of the result in memory.
+  void apply(const Launch& launch, int64_t first, int64_t count) const;
+  /// On `rows` such runs, `row_stride` elements apart.
+  void apply(const Launch& launch, int64_t first, int64_t count, int64_t rows, int64_t row_stride) const;
+
+ private:
+  struct Step {
+    PointwiseLoop loop;
+    size_t arity;
+    std::array<prim::Epilogue::Source, prim::kMaxArity> sources;
+    size_t output;
+  };
+
+  void run(const Launch& launch, const Step& step, const float* value, int64_t first, int64_t count) const;
+
+  std::vector<Step> steps_;
+
+  std::vector<Layout> inputs_;
+  size_t first_output_ = 0;
+};
+
+}  // namespace sorus::cpu

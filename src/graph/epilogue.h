@@ -1,0 +1,20 @@
+#pragma once
+
+#include "graph/accesses.h"
+
+namespace sorus::graph {
+
+/// Makes the pointwise nodes that follow node `id` its `prim::Epilogue`. The node has one output and no program, and
+/// its primitive must accept an epilogue. It takes the place of the last of those nodes, which is returned; the others
+/// are left for `Graph::sweep`. If there is nothing to gain, it stays where it is.
+///
+/// Reads only move later, and no write moves past a read, so the same `accesses` serve for further calls.
+NodeId attach_epilogue(Graph& graph, const Accesses& accesses, NodeId id);
+
+/// Whether node `id` would read the same values just before node `place`.
+bool can_delay(const Graph& graph, const Accesses& accesses, NodeId id, NodeId place);
+
+/// Whether both have the same sizes, and each element the same offset.
+bool is_arranged_alike(const Layout& a, const Layout& b);
+
+}  // namespace sorus::graph
