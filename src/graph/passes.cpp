@@ -13,6 +13,23 @@ struct Pass {
 
 constexpr Pass kPasses[] = {
     {"dead code", remove_dead_code},
+    {"rename", rename_buffers},
+    {"padded sums", add_padded_in_place},
+    {"broadcasts", shrink_broadcasts},
+    {"algebra", simplify_algebra},
+    {"dead code", remove_dead_code},
+    {"copies", remove_copies},
+    {"common subexpressions", merge_common_subexpressions},
+    // Convolutions get their layouts here.
+    {"copies", remove_copies},
+    {"hoist", hoist_steady_work},
+    // Products and convolutions get their epilogues and packed weights here.
+    {"hoist", hoist_steady_work},
+    {"dead code", remove_dead_code},
+    // Pointwise nodes are fused here.
+    {"joins", join_in_place},
+    {"schedule", schedule},
+    {"in place", reuse_in_place},
 };
 
 bool is_verifying() {

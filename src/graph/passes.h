@@ -9,5 +9,15 @@ namespace sorus::graph {
 void optimize(Graph& graph);
 
 void remove_dead_code(Graph& graph);
+void rename_buffers(Graph& graph);
+void add_padded_in_place(Graph& graph);
+void shrink_broadcasts(Graph& graph);
+void simplify_algebra(Graph& graph);
+void remove_copies(Graph& graph);
+void merge_common_subexpressions(Graph& graph);
+void hoist_steady_work(Graph& graph);
+void join_in_place(Graph& graph);
+void schedule(Graph& graph);
+void reuse_in_place(Graph& graph);
 
 }  // namespace sorus::graph

@@ -1,0 +1,46 @@
+#include "graph/rewriting.h"
+
+#include <algorithm>
+
+namespace sorus::graph {
+
+std::optional<prim::Formula> plain_formula(const Node& node) {
+  if (!node.is(prim::pointwise)) return {};
+  const auto attributes = node.attributes.as<prim::PointwiseAttributes>();
+  bool converts = false;
+  for_each_operand(node, [&](const Operand& operand) { converts |= operand.layout.dtype != attributes.common; });
+  return converts ? std::nullopt : std::optional(attributes.formula);
+}
+
+Node copy_like(const Node& model, const Operand& source, const Operand& target) {
+  return {.primitive = &prim::copy,
+          .inputs = {source},
+          .outputs = {target},
+          .origin = model.origin,
+          .stream = model.stream,
+          .is_recomputation = model.is_recomputation};
+}
+
+bool defines_outputs(const Graph& graph, const Accesses& accesses, NodeId id) {
+  return std::ranges::all_of(graph.nodes[id].outputs, [&](const Operand& output) {
+    return !output.present() || accesses.definition(output.buffer) == id;
+  });
+}
+
+void Insertions::apply(Graph& graph) {
+  if (!nodes_.empty()) {
+    std::ranges::stable_sort(nodes_, {}, &std::pair<NodeId, Node>::first);
+    std::vector<Node> merged;
+    merged.reserve(graph.nodes.size() + nodes_.size());
+    auto next = nodes_.begin();
+    for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+      for (; next != nodes_.end() && next->first == id; ++next) merged.push_back(std::move(next->second));
+      merged.push_back(std::move(graph.nodes[id]));
+    }
+    graph.nodes = std::move(merged);
+    nodes_.clear();
+  }
+  graph.sweep();
+}
+
+}  // namespace sorus::graph
