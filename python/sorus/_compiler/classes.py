@@ -1,0 +1,72 @@
+"""What the walk needs to know about a class, worked out once for each call."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from functools import cached_property
+from types import FunctionType, MemberDescriptorType
+from typing import Any
+
+from sorus import _C
+from sorus._compiler import optimizers
+from sorus._compiler.origins import USER, module_of_class, origin_of_module
+from sorus._compiler.places import ABSENT, CONTAINERS, bases_of, look_up, namespace_of_class
+
+_IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
+_flags_of = type.__dict__["__flags__"].__get__
+
+
+def _is_special(name: object) -> bool:
+    return type(name) is str and name.startswith("__") and name.endswith("__")
+
+
+class Class:
+    def __init__(self, cls: type) -> None:
+        self.cls = cls
+        self._mutable_bases = [base for base in bases_of(cls) if not _flags_of(base) & _IMMUTABLE]
+        self._user_bases = [base for base in bases_of(cls) if origin_of_module(module_of_class(base)) is USER]
+        self.is_mutable = not _flags_of(cls) & _IMMUTABLE
+        self.is_class = issubclass(cls, type)
+        self.is_tensor = issubclass(cls, _C.TensorBase)
+        self.is_container = issubclass(cls, CONTAINERS)
+        self.is_array = issubclass(cls, getattr(sys.modules.get("numpy"), "ndarray", ()))
+        self.is_optimizer = optimizers.is_built_in(cls)
+        self.is_descriptor = look_up(cls, "__get__") is not ABSENT
+        self.is_data_descriptor = self.is_descriptor and look_up(cls, "__set__") is not ABSENT
+        self.has_plain_items = issubclass(cls, dict) and look_up(cls, "__getitem__") is dict.__getitem__
+        # What a logger holds has no bearing on a result.
+        self.is_opaque = module_of_class(cls) in ("logging", "typing")
+        # An extension's class, whose instances hold what cannot be looked at.
+        self.is_foreign = any(_flags_of(base) & _IMMUTABLE for base in self._user_bases)
+        # Library code names the attributes only of such objects, unless it is given the object as an argument.
+        self.derives_from_library = not self.is_tensor and any(b not in self._user_bases for b in self._mutable_bases)
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset().union(*map(namespace_of_class, bases_of(self.cls)))
+
+    def look_up(self, name: str) -> Any:
+        return look_up(self.cls, name) if name in self.names else ABSENT
+
+    def overridden(self, name: str) -> list[type]:
+        """The bases whose attribute of this name is hidden by another."""
+        return [base for base in self._mutable_bases if name in namespace_of_class(base)][1:]
+
+    def own_names(self) -> list[str]:
+        """The slots, and the attributes that the user's classes define."""
+        return [
+            name
+            for base in self._mutable_bases
+            for name, value in namespace_of_class(base).items()
+            if not _is_special(name) and (base in self._user_bases or type(value) is MemberDescriptorType)
+        ]
+
+    def special_methods(self) -> Iterator[tuple[str, Any]]:
+        """The user's methods that run without being named, such as `__call__`."""
+        for base in self._user_bases:
+            for name, value in namespace_of_class(base).items():
+                if _is_special(name) and (
+                    type(value) in (FunctionType, staticmethod, classmethod) or name == "__call__"
+                ):
+                    yield name, value

@@ -1,0 +1,57 @@
+"""What comes with an object once code has it in hand, without any attribute being named."""
+
+from __future__ import annotations
+
+import collections
+import contextvars
+import functools
+import gc
+import sys
+import weakref
+from collections.abc import Iterator
+from types import BuiltinFunctionType, CodeType, MappingProxyType, MethodType, MethodWrapperType
+from typing import Any
+
+from sorus._compiler.places import MAX_LENGTH, spread
+
+PLAIN = frozenset((type(None), bool, int, float, complex, str, bytes, range, object, type(...), CodeType))
+"""Classes whose instances hold nothing that can change."""
+
+RESULT_METHODS = {weakref.ref: "__call__", contextvars.ContextVar: "get"}
+"""Classes whose instances give out another object through this method."""
+
+_PARTS: dict[Any, tuple[str, ...]] = {
+    MethodType: ("__self__", "__func__"),
+    BuiltinFunctionType: ("__self__",),
+    MethodWrapperType: ("__self__",),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    property: ("fget", "fset", "fdel"),
+    functools.partial: ("func", "args", "keywords"),
+}
+_VIEWS = (MappingProxyType, *(type(view) for d in ({}, collections.OrderedDict()) for view in (d.keys(), d.items())),
+          type({}.values()), type(collections.OrderedDict().values()))  # fmt: skip
+_CACHE = type(functools.cache(len))
+
+
+def parts_of(value: Any, base: type) -> Iterator[Any]:
+    """The objects that `value` keeps for good, as an instance of the built-in class `base`."""
+    if base in _PARTS:
+        yield from (getattr(base, name).__get__(value) for name in _PARTS[base])
+    elif base in (tuple, frozenset):
+        yield from worth_following(tuple(base.__iter__(value)))  # type: ignore[attr-defined]
+    elif base in _VIEWS:
+        yield from gc.get_referents(value)
+    elif base is collections.defaultdict:
+        yield value.default_factory
+    elif base is _CACHE:  # the function and the results so far; that a new result is added is no change
+        for part in gc.get_referents(value):
+            yield from worth_following(tuple(part.values())) if type(part) is dict else (part,)
+    elif base is getattr(sys.modules.get("numpy"), "ndarray", None) and value.dtype == object:
+        yield from worth_following(tuple(value.flat))
+
+
+def worth_following(items: tuple[Any, ...]) -> list[Any]:
+    if len(items) > MAX_LENGTH:
+        items = tuple(spread(items))
+    return [item for item in items if type(item) not in PLAIN]
