@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sorus import _C, _types
+from sorus import _C, _interop, _types
 from sorus._tensor import TYPE_NAMES, Tensor, from_sizes_or_data
 
 _Device = str | _types.device | None
@@ -26,7 +26,7 @@ def tensor(
     if isinstance(data, Tensor):
         result = data.detach().to(device, dtype, copy=True)
     else:
-        result = _C.from_nested(data, dtype).to(device or _C.get_default_device())
+        result = _interop.from_data(data, dtype).to(device or _C.get_default_device())
     return result.requires_grad_(requires_grad)
 
 
@@ -44,7 +44,7 @@ def from_numpy(ndarray: np.ndarray[Any, Any]) -> Tensor:
 
 def as_tensor(data: Any, dtype: _types.dtype | None = None, device: _Device = None) -> Tensor:
     """Like `tensor`, but it shares the memory of an array or a tensor where it can, and keeps a tensor's history."""
-    if isinstance(data, np.ndarray):
+    if isinstance(data, np.ndarray) and data.flags.aligned and not _interop.is_wide_unsigned(data):
         return from_numpy(data).to(device or _C.get_default_device(), dtype)
     return data.to(device, dtype) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
 

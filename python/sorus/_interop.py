@@ -5,13 +5,42 @@ from __future__ import annotations
 import copy
 from typing import TYPE_CHECKING, Any
 
-from sorus import _C, _ops
+import numpy as np
+
+from sorus import _C, _ops, _types
 
 if TYPE_CHECKING:
     from sorus._tensor import Tensor
 
 DLPACK_CPU = (1, 0)
 _PICKLE_VERSION = 1
+
+
+def is_wide_unsigned(data: Any) -> bool:
+    """Tensors lack these dtypes, in which token ids and images are often stored."""
+    return isinstance(data, (np.ndarray, np.generic)) and data.dtype.kind == "u" and data.itemsize > 1
+
+
+def _widened(data: Any, wide: type[np.generic]) -> Any:
+    if isinstance(data, (list, tuple)):
+        return [_widened(item, wide) for item in data]
+    return data.astype(wide) if is_wide_unsigned(data) else data
+
+
+def from_data(data: Any, dtype: _types.dtype | None) -> Tensor:
+    """A copy of a number, an array or nested sequences of them."""
+    if isinstance(data, np.ndarray) and not data.flags.c_contiguous and min(data.strides) > 0:
+        order = sorted(range(data.ndim), key=lambda dim: -data.strides[dim])
+        if order != sorted(order):  # the copy keeps the order of the dimensions in memory
+            return from_data(data.transpose(order), dtype).permute(np.argsort(order).tolist()).detach()
+    try:
+        return _C.from_nested(data, dtype)
+    except TypeError:  # only now is it worth searching the data
+        if dtype is None:
+            raise
+    return _C.from_nested(
+        _widened(data, np.float64 if _C.promote_types(dtype, dtype).is_floating_point else np.int64), dtype
+    )
 
 
 def to_dlpack(tensor: Tensor, *, versioned: bool = False) -> Any:

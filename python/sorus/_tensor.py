@@ -43,7 +43,7 @@ class HookHandle:
 def from_sizes_or_data(args: tuple[Any, ...], dtype: _types.dtype, device: str | _types.device | None) -> Tensor:
     """What the constructors `Tensor(...)` and `FloatTensor(...)` make: integers are sizes, and all else is data."""
     if len(args) == 1 and not isinstance(args[0], _types.Size) and hasattr(args[0], "__len__"):
-        data: Tensor = args[0] if isinstance(args[0], Tensor) else _C.from_nested(args[0], dtype)
+        data: Tensor = args[0] if isinstance(args[0], Tensor) else _interop.from_data(args[0], dtype)
         return data.to(device, dtype)
     return _ops.empty(*(args or (0,)), dtype=dtype, device=device)
 
@@ -84,7 +84,7 @@ class Tensor(_C.TensorBase):
         device: str | _types.device | None = None,
         requires_grad: builtins.bool = False,
     ) -> Tensor:
-        values: Tensor = _C.from_nested(data, dtype or self.dtype)
+        values: Tensor = _interop.from_data(data, dtype or self.dtype)
         return values.to(device or self.device).requires_grad_(requires_grad)
 
     @overload
@@ -108,6 +108,13 @@ class Tensor(_C.TensorBase):
     @property
     def is_cuda(self) -> builtins.bool:
         return self.device.type == "cuda"
+
+    def get_device(self) -> builtins.int:
+        index = self.device.index
+        return -1 if index is None else index
+
+    def is_pinned(self) -> builtins.bool:
+        return False
 
     def is_complex(self) -> builtins.bool:
         return False

@@ -32,6 +32,14 @@ NUMPY_DTYPES = ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "
         lambda fw: fw.tensor(np.int16(3)),
         lambda fw: fw.tensor([fw.tensor(1), fw.tensor(2.5)]),
         lambda fw: fw.tensor(np.arange(6).reshape(2, 3).T, dtype=float),
+        lambda fw: fw.tensor(np.array([1, 65535], np.uint16), dtype=fw.long),
+        lambda fw: fw.tensor([np.uint16(3), 4], dtype=fw.int32),
+        lambda fw: fw.tensor(np.array([1, 2**64 - 1], np.uint64), dtype=float),
+        lambda fw: fw.as_tensor(np.array([2**32 - 1], np.uint32), dtype=fw.float64),
+        lambda fw: fw.LongTensor(np.arange(3, dtype=np.uint32)),
+        lambda fw: fw.as_tensor(np.frombuffer(bytearray(range(9)), np.int32, offset=1)),
+        lambda fw: [(x := fw.tensor(randn(2, 3, 8)[..., ::2].transpose(1, 2, 0))), x.stride(), x._base is None],
+        lambda fw: [fw.ones(1).get_device(), fw.ones(1).is_pinned()],
         lambda fw: fw.as_tensor([1, 2], dtype=fw.bool),
         lambda fw: fw.ones(1, dtype=fw.int8).new_tensor([3, 4]),
         lambda fw: fw.Tensor([1, 2]),
@@ -244,6 +252,7 @@ def test_importing_loads_neither_pytorch_nor_the_larger_submodules():
 def test_the_preamble_of_a_portable_program_chooses_the_cpu():
     sorus.backends.cudnn.benchmark = False
     sorus.cuda.manual_seed_all(0)
+    sorus.cuda.empty_cache()
     sorus.use_deterministic_algorithms(True)
     sorus.set_float32_matmul_precision("high")
     name = "cuda" if sorus.cuda.is_available() else "mps" if sorus.backends.mps.is_available() else "cpu"
