@@ -524,3 +524,18 @@ def test_gradcheck_accepts_only_the_right_gradient(factor):
     inputs = tensors(sorus, [randn(2, 3).T, randn()], dtype="float64", grad=True)
     passed = sorus.autograd.gradcheck(lambda x, y: (Double.apply(x) * y, x.sin()), inputs, raise_exception=False)
     assert passed == (factor == 2)
+
+
+@pytest.mark.parametrize("fw", [sorus, torch])
+def test_a_variable_is_a_new_leaf_over_the_same_memory(fw):
+    source = fw.ones(2, requires_grad=True) * 2
+    variable = fw.autograd.Variable(source, requires_grad=True)
+    assert variable.is_leaf and variable.requires_grad and variable.data_ptr() == source.data_ptr()
+    assert not fw.autograd.Variable(source).requires_grad
+    assert isinstance(source, fw.autograd.Variable)
+
+
+def test_an_input_that_is_no_tensor_is_named():
+    model = sorus.nn.Linear(2, 1)
+    with pytest.raises(TypeError, match="grad: 'inputs' must hold only tensors, but has a tuple"):
+        sorus.autograd.grad(model(sorus.ones(2)), model.named_parameters())

@@ -142,3 +142,11 @@ BAD = {
 @pytest.mark.parametrize("name", BAD)
 def test_errors(name):
     check_raises(lambda fw, x, t: BAD[name](fw.nn.functional, x, t), randn(2, 3), np.array([0, 2]))
+
+
+def test_multi_margin_loss_is_float32_under_autocast():
+    def loss(fw, scores):
+        with fw.autocast("cpu"):
+            return fw.nn.functional.multi_margin_loss(scores.bfloat16(), fw.tensor([0, 2]))
+
+    check(loss, randn(2, 3), tol=1e-2, meta=False)

@@ -232,3 +232,10 @@ def test_samples_have_zero_gradients():
 )
 def test_bad_input(fn):
     check_raises(fn, randn(50))
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_fork_rng_restores_the_generator(enabled):
+    with sorus.random.fork_rng(devices=[], enabled=enabled):
+        inside = sorus.rand(4)
+    assert sorus.equal(sorus.rand(4), inside) == enabled

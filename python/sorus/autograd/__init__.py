@@ -14,6 +14,7 @@ from sorus.autograd.function import Function
 
 __all__ = [
     "Function",
+    "Variable",
     "backward",
     "enable_grad",
     "function",
@@ -28,8 +29,29 @@ _Tensors = Tensor | Iterable[Tensor]
 _Gradients = Tensor | Iterable[Tensor | None] | None
 
 
+class _VariableType(type):
+    def __call__(cls, data: Tensor, requires_grad: bool = False) -> Tensor:
+        if not isinstance(data, Tensor):
+            raise TypeError(f"Variable: expected a tensor, got {type(data).__name__}")
+        return data.detach().requires_grad_(requires_grad)
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor)
+
+
+Variable = _VariableType("Variable", (), {"__doc__": "What older programs call to make a leaf that shares its data."})
+
+
 def _as_list(tensors: _Gradients) -> list[Any]:
     return [] if tensors is None else [tensors] if isinstance(tensors, Tensor) else list(tensors)
+
+
+def _only_tensors(op: str, name: str, given: _Tensors | None) -> list[Tensor]:
+    tensors = _as_list(given)
+    for tensor in tensors:
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"{op}: '{name}' must hold only tensors, but has a {type(tensor).__name__}")
+    return tensors
 
 
 def backward(
@@ -41,11 +63,11 @@ def backward(
     inputs: _Tensors | None = None,
 ) -> None:
     """Adds the gradients of `tensors` to `.grad` of the leaves, or of `inputs` alone."""
-    targets = _as_list(inputs)
+    roots, targets = _only_tensors("backward", "tensors", tensors), _only_tensors("backward", "inputs", inputs)
     if inputs is not None and not targets:
         raise RuntimeError("backward: 'inputs' cannot be empty")
     retain = None if retain_graph is None else bool(retain_graph)
-    _C.backward(_as_list(tensors), _as_list(grad_tensors), retain, bool(create_graph), targets)
+    _C.backward(roots, _as_list(grad_tensors), retain, bool(create_graph), targets)
 
 
 def grad(
@@ -64,10 +86,10 @@ def grad(
         raise NotImplementedError("grad: is_grads_batched=True and only_inputs=False are not supported")
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads=True needs allow_unused to be True or left out")
-    sources = _as_list(inputs)
+    roots, sources = _only_tensors("grad", "outputs", outputs), _only_tensors("grad", "inputs", inputs)
     retain = None if retain_graph is None else bool(retain_graph)
     unused = bool(allow_unused or materialize_grads)
-    grads = _C.grad(_as_list(outputs), sources, _as_list(grad_outputs), retain, bool(create_graph), unused)
+    grads = _C.grad(roots, sources, _as_list(grad_outputs), retain, bool(create_graph), unused)
     if materialize_grads:
         return tuple(
             _ops.zeros_like(x, requires_grad=create_graph) if g is None else g

@@ -52,6 +52,8 @@ def multi_margin_loss(
     if p not in (1, 2):
         raise ValueError(f"multi_margin_loss: p must be 1 or 2, not {p}")
     scores = input if input.dim() == 2 else input.reshape(1, -1)
+    if sorus.is_autocast_enabled() and scores.dtype in (sorus.float16, sorus.bfloat16):
+        scores = scores.float()
     if input.dim() > 2 or target.numel() != len(scores) or (weight is not None and weight.shape != scores.shape[1:]):
         shapes = [tuple(x.shape) for x in (input, target, weight) if x is not None]
         raise RuntimeError(f"multi_margin_loss: expected a target for each row and a weight for each class: {shapes}")
