@@ -29,6 +29,9 @@ class Generator {
   /// Returns the state and advances the counter by one.
   State draw() const;
 
+  /// Not part of the public interface.
+  const detail::Ref<detail::GeneratorImpl>& internal_impl() const { return impl_; }
+
  private:
   detail::Ref<detail::GeneratorImpl> impl_;
 };

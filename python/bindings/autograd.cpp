@@ -7,6 +7,7 @@
 #include "autograd/custom.h"
 #include "autograd/node.h"
 #include "core/check.h"
+#include "dispatch/recorder.h"
 #include "tensor_type.h"
 
 namespace sorus::python {
@@ -15,22 +16,15 @@ namespace {
 using namespace nb::literals;
 using Tensors = std::vector<Tensor>;
 
-Tensor tensor_or_none(nb::handle object, const char* source) {
-  SORUS_CHECK_AS(TypeError, object.is_none() || is_tensor(object.ptr()), "{}: expected a Tensor or None, got {}",
-                 source, Py_TYPE(object.ptr())->tp_name);
-  return object.is_none() ? Tensor() : unwrap(object.ptr());
-}
-
-Tensors tensors_or_none(nb::handle objects, const char* source) {
-  Tensors tensors;
-  for (const nb::handle object : objects) tensors.push_back(tensor_or_none(object, source));
-  return tensors;
-}
-
 struct PythonHook {
   Owned function;
+  bool after_accumulation;
+
   Tensor operator()(const Tensor& tensor) const {
-    return tensor_or_none(call_python(function.get(), tensor), "a hook's result");
+    if (active_recorder() == nullptr) return tensor_or_none(call_python(function.get(), tensor), "a hook's result");
+    const nb::object trace =
+        nb::module_::import_("sorus._compiler.host").attr(after_accumulation ? "accumulated_hook" : "gradient_hook");
+    return tensor_or_none(call_python(trace, function.get(), tensor), "a hook's result");
   }
 };
 
@@ -43,6 +37,7 @@ struct PythonGradient final : Gradient {
     Tensors saved;
     for (size_t index = 0; index < back.num_outputs(); ++index) grads.push_back(back.grad(index));
     for (size_t index = 0; index < saved_count; ++index) saved.push_back(back.saved(index));
+    const WatcherFlag unchecked(&Watcher::is_checked, false);
     Tensors results = tensors_or_none(call_python(function.get(), grads, saved), "backward's result");
     for (size_t index = 0; index < back.num_inputs(); ++index) back.set(index, std::move(results.at(index)));
   }
@@ -120,6 +115,7 @@ void bind_node(nb::module_& module) {
   });
   module.def("detach_in_place", [](const Tensor& tensor) {
     SORUS_CHECK(!impl(tensor).base.defined(), "detach_: can't detach a view in place; use detach()");
+    if (watcher) watcher->changes(tensor);
     impl(tensor).requires_grad = false;
     if (TapeState* state = find_tape_state(impl(tensor))) {
       state->edge = {};
@@ -145,9 +141,8 @@ const Section kSection([](nb::module_& module) {
       },
       "outputs"_a, "inputs"_a, "grads"_a, "retain_graph"_a.none(), "create_graph"_a, "allow_unused"_a);
   module.def("register_hook", [](const Tensor& tensor, const nb::callable& hook, bool after_accumulation) {
-    const PythonHook wrapped{Owned(hook)};
-    return nb::cpp_function([remove = after_accumulation ? register_accumulated_hook(tensor, wrapped)
-                                                         : autograd::register_hook(tensor, wrapped)] { remove(); });
+    const PythonHook wrapped{Owned(hook), after_accumulation};
+    return nb::cpp_function([remove = register_traceable_hook(tensor, wrapped, after_accumulation)] { remove(); });
   });
   module.def("record_custom", [](const std::string& name, nb::handle inputs, nb::handle outputs, nb::handle saved,
                                  const Tensors& dirty, const Tensors& constant, const nb::callable& backward) {

@@ -28,8 +28,6 @@ int run_queued_releases(void*) {
   return 0;
 }
 
-bool holds_gil() { return PyGILState_GetThisThreadState() != nullptr && PyGILState_Check(); }
-
 void relock(void* thread_state) {
   try {
     PyEval_RestoreThread(static_cast<PyThreadState*>(thread_state));
@@ -39,17 +37,8 @@ void relock(void* thread_state) {
 }
 
 void check_signals() {
-  PyThreadState* const thread = PyGILState_GetThisThreadState();
-  if (thread == nullptr) return;
-  struct Lock {
-    explicit Lock(PyThreadState* thread) : taken(!PyGILState_Check()) {
-      if (taken) relock(thread);
-    }
-    ~Lock() {
-      if (taken) PyEval_SaveThread();
-    }
-    bool taken;
-  } const lock(thread);
+  if (PyGILState_GetThisThreadState() == nullptr) return;
+  const GilLock lock;
   if (PyErr_CheckSignals() != 0) throw_python_error();
 }
 
@@ -95,6 +84,38 @@ void raise(const std::exception& error, const char* op) {
 }
 
 }  // namespace
+
+bool holds_gil() { return PyGILState_GetThisThreadState() != nullptr && PyGILState_Check(); }
+
+GilLock::GilLock() : is_taken_(!PyGILState_Check()) {
+  if (is_taken_) relock(PyGILState_GetThisThreadState());
+}
+
+GilLock::~GilLock() {
+  if (is_taken_) PyEval_SaveThread();
+}
+
+Tensor tensor_or_none(nb::handle object, const char* source) {
+  SORUS_CHECK_AS(TypeError, object.is_none() || is_tensor(object.ptr()), "{}: expected a Tensor or None, got {}",
+                 source, Py_TYPE(object.ptr())->tp_name);
+  return object.is_none() ? Tensor() : unwrap(object.ptr());
+}
+
+std::vector<Tensor> tensors_or_none(nb::handle objects, const char* source) {
+  std::vector<Tensor> tensors;
+  for (const nb::handle object : objects) tensors.push_back(tensor_or_none(object, source));
+  return tensors;
+}
+
+nb::object call_python_with(nb::handle function, nb::handle args, nb::handle kwargs) {
+  PyObject* result = nullptr;
+  try {
+    result = PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr());
+  } catch (...) {
+    sleep_until_exit();
+  }
+  return checked(result);
+}
 
 Owned::~Owned() {
   if (object_ == nullptr) return;

@@ -4,6 +4,7 @@
 #include <Python.h>
 
 #include <utility>
+#include <vector>
 
 #include "casters.h"
 
@@ -54,18 +55,31 @@ inline nb::object checked(PyObject* result) {
 /// abort the process in a destructor or a `catch`, so the thread sleeps instead.
 [[noreturn]] void sleep_until_exit();
 
-/// Calls the user's Python code from inside the runtime.
+/// Calls the user's Python code from inside the runtime. `args` is a tuple, and `kwargs` a dict or null.
+nb::object call_python_with(nb::handle function, nb::handle args, nb::handle kwargs);
+
 template <class... Args>
 nb::object call_python(nb::handle function, const Args&... args) {
-  const nb::tuple arguments = nb::make_tuple(args...);
-  PyObject* result = nullptr;
-  try {
-    result = PyObject_CallObject(function.ptr(), arguments.ptr());
-  } catch (...) {
-    sleep_until_exit();
-  }
-  return checked(result);
+  return call_python_with(function, nb::make_tuple(args...), {});
 }
+
+bool holds_gil();
+
+/// Takes the GIL back, if need be, on a thread that Python knows.
+class GilLock {
+ public:
+  GilLock();
+  ~GilLock();
+  GilLock(const GilLock&) = delete;
+  GilLock& operator=(const GilLock&) = delete;
+
+ private:
+  bool is_taken_;
+};
+
+/// None is an undefined tensor. `source` names the object in the error for any other type.
+Tensor tensor_or_none(nb::handle object, const char* source);
+std::vector<Tensor> tensors_or_none(nb::handle objects, const char* source);
 
 /// Installs the hooks, the warning handler and the exceptions.
 void bind_host(nb::module_& module);

@@ -10,6 +10,7 @@
 #include "casters.h"
 #include "core/check.h"
 #include "dispatch/dispatch.h"
+#include "scope.h"
 #include "sorus/autocast.h"
 #include "sorus/autograd.h"
 #include "sorus/memory.h"
@@ -19,20 +20,6 @@ namespace sorus::python {
 namespace {
 
 using namespace nb::literals;
-
-/// A C++ guard as a context manager.
-template <class Guard>
-struct Scope {
-  std::optional<Guard> guard;
-};
-
-template <class Guard, class... Args>
-void bind_scope(nb::module_& module, const char* name) {
-  nb::class_<Scope<Guard>>(module, name)
-      .def(nb::init<>())
-      .def("__enter__", [](Scope<Guard>& self, Args... args) { self.guard.emplace(args...); })
-      .def("__exit__", [](Scope<Guard>& self, const nb::args&) { self.guard.reset(); });
-}
 
 /// The streams to return to at the end of the calling thread's `with` blocks.
 std::vector<Stream>& outer_streams() {

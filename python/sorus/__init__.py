@@ -24,7 +24,9 @@ from sorus._C import (
     set_stream as set_stream,
     synchronize as synchronize,
 )
+from sorus._compiler.function import compile as compile
 from sorus._contraction import einsum as einsum, tensordot as tensordot
+from sorus._control_flow import cond as cond, while_loop as while_loop
 from sorus._creation import (
     BFloat16Tensor as BFloat16Tensor,
     BoolTensor as BoolTensor,
@@ -98,7 +100,9 @@ if _typing.TYPE_CHECKING:
         amp as amp,
         autograd as autograd,
         backends as backends,
+        compiler as compiler,
         cuda as cuda,
+        distributions as distributions,
         func as func,
         linalg as linalg,
         memory as memory,
@@ -115,7 +119,21 @@ short, int, long = int16, int32, int64
 half, float, double = float16, float32, float64
 newaxis = None
 
-_LAZY_MODULES = ("amp", "autograd", "backends", "cuda", "func", "linalg", "memory", "nn", "optim", "special", "utils")
+_LAZY_MODULES = (
+    "amp",
+    "autograd",
+    "backends",
+    "compiler",
+    "cuda",
+    "distributions",
+    "func",
+    "linalg",
+    "memory",
+    "nn",
+    "optim",
+    "special",
+    "utils",
+)
 
 
 def __getattr__(name: str) -> _typing.Any:

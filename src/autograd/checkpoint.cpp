@@ -3,8 +3,9 @@
 #include "autograd/custom.h"
 #include "autograd/node.h"
 #include "core/check.h"
+#include "core/generator_impl.h"
+#include "core/watcher.h"
 #include "sorus/autocast.h"
-#include "sorus/generator.h"
 
 namespace sorus {
 namespace {
@@ -22,10 +23,10 @@ class PackerScope {
 
 class RandomStateScope {
  public:
-  explicit RandomStateScope(Generator::State state) : previous_(default_generator().get_state()) {
-    default_generator().set_state(state);
+  explicit RandomStateScope(Generator::State state) : previous_(impl(default_generator()).load()) {
+    impl(default_generator()).store(state);
   }
-  ~RandomStateScope() { default_generator().set_state(previous_); }
+  ~RandomStateScope() { impl(default_generator()).store(previous_); }
   RandomStateScope(const RandomStateScope&) = delete;
   RandomStateScope& operator=(const RandomStateScope&) = delete;
 
@@ -64,7 +65,7 @@ class Checkpoint final : public SavedTensorPacker, public std::enable_shared_fro
     for (const Tensor& input : inputs) {
       if (input.defined()) sources_.push_back(Versioned::now(input));
     }
-    if (preserve_random_state) random_state_ = default_generator().get_state();
+    if (preserve_random_state) random_state_ = impl(default_generator()).load();
   }
 
   std::function<Tensor()> pack(const Tensor& tensor) override {
@@ -109,6 +110,7 @@ class Checkpoint final : public SavedTensorPacker, public std::enable_shared_fro
     for (const Versioned& source : sources_) source.checked();
     Refill refill(slots_);
     const PackerScope packer(refill);
+    const WatcherFlag recomputing(&Watcher::is_recomputing, true);
     const GradMode grad_mode(true);
     const Autocast autocast(autocast_);
     std::optional<RandomStateScope> random;

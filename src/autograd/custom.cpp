@@ -1,21 +1,13 @@
 #include "autograd/custom.h"
 
 #include <algorithm>
-#include <mutex>
-#include <set>
 
 #include "core/check.h"
+#include "core/intern.h"
+#include "core/watcher.h"
 
 namespace sorus {
 namespace {
-
-/// Nodes borrow their names.
-const char* intern(const std::string& name) {
-  static std::mutex mutex;
-  static auto* const names = new std::set<std::string>;
-  const std::lock_guard lock(mutex);
-  return names->insert(name).first->c_str();
-}
 
 bool contains(TensorList tensors, const Tensor& tensor) {
   return std::any_of(tensors.begin(), tensors.end(), [&](const Tensor& other) { return other.is_same(tensor); });
@@ -55,6 +47,7 @@ class UserGradient final : public Gradient {
       outputs.push_back(back.saved(inputs.size() + index));
       grads.push_back(back.grad_or_zeros(index));
     }
+    const WatcherFlag unchecked(&Watcher::is_checked, false);
     std::vector<Tensor> results = function_(inputs, outputs, grads);
     SORUS_CHECK(results.size() == inputs.size(), "custom_function: backward returned {} gradients for {} inputs",
                 results.size(), inputs.size());
@@ -73,8 +66,14 @@ std::vector<Tensor> record_custom(const CustomForward& forward, TensorList outpu
   for (const Tensor& tensor : forward.dirty) {
     SORUS_CHECK(contains(forward.inputs, tensor) && contains(outputs, tensor),
                 "{}: a tensor marked dirty must be both an input and an output", name);
+    if (watcher) watcher->uses(tensor);
     begin_write(name, tensor, forward.inputs);
     impl(tensor).version().fetch_add(1, std::memory_order_relaxed);
+  }
+  for (const TensorList& tensors : {forward.inputs, forward.saved}) {
+    for (const Tensor& tensor : tensors) {
+      if (watcher && tensor.defined()) watcher->uses(tensor);
+    }
   }
   std::vector<Tensor> results;
   std::vector<Tensor> recorded;

@@ -6,6 +6,7 @@
 #include "core/check.h"
 #include "dispatch/dispatch.h"
 #include "dispatch/recorder.h"
+#include "ops/host_call.h"
 #include "runtime/host.h"
 #include "sorus/autocast.h"
 #include "sorus/ops/copy.h"
@@ -47,11 +48,26 @@ Tensor as_gradient_of(const Tensor& leaf, const Tensor& grad) {
   return copy_(allocate(wanted, leaf.device()), grad);
 }
 
+Tensor run_hook(const HookList::Entry& entry, const Tensor& grad) {
+  Recorder* const recorder = active_recorder();
+  if (recorder == nullptr || entry.is_traceable) return entry.hook(grad);
+  if (grad.requires_grad()) {
+    recorder->cannot_replay("runs a hook on a gradient that is differentiated in turn");
+    return entry.hook(grad);
+  }
+  const auto call = [hook = entry.hook](TensorList inputs) {
+    const Tensor given = clone(inputs[0]);  // which it may write to
+    const Tensor replacement = hook(given);
+    return std::vector{replacement.defined() ? replacement : given};
+  };
+  return call_on_host(prim::host_call, "hook", call, grad, {Layout::like(layout_of(grad), grad.dtype())})[0];
+}
+
 Tensor run_hooks(const std::shared_ptr<HookList>& hooks, Tensor grad) {
   if (!hooks) return grad;
   const std::vector<HookList::Entry> entries = hooks->entries;  // a hook may remove itself
   for (const HookList::Entry& entry : entries) {
-    Tensor replacement = entry.hook(grad);
+    Tensor replacement = run_hook(entry, grad);
     if (!replacement.defined()) continue;
     SORUS_CHECK(replacement.sizes() == grad.sizes() && replacement.dtype() == grad.dtype(),
                 "backward: a hook changed the gradient from shape {} and dtype {} to {} and {}", grad.sizes(),
@@ -62,6 +78,10 @@ Tensor run_hooks(const std::shared_ptr<HookList>& hooks, Tensor grad) {
 }
 
 void accumulate_into_leaf(const Tensor& leaf, const Tensor& grad) {
+  if (watcher) {
+    watcher->reads_grad(leaf);
+    watcher->sets_grad(leaf);
+  }
   TapeState& state = tape_state(impl(leaf));
   {
     const auto lock = lock_politely(state.mutex);
@@ -123,6 +143,7 @@ class Pass {
   /// Without `targets`, every leaf is one.
   Pass(const char* op, Goal goal, TensorList targets, bool retain) : op_(op), goal_(goal), retain_(retain) {
     for (const Tensor& target : targets) {
+      if (watcher) watcher->uses(target);
       const Edge edge = gradient_edge(target);
       SORUS_CHECK(edge, "{}: input {} of the differentiated tensors does not require grad", op, targets_.size());
       targets_.push_back({stop_for(edge), edge.output});
@@ -197,6 +218,7 @@ class Pass {
     }
     SORUS_CHECK(grad.sizes() == output.sizes(), "{}: gradient {} has shape {}, but its output has shape {}", op_, index,
                 grad.sizes(), output.sizes());
+    if (watcher) watcher->uses(output);
     const Edge edge = gradient_edge(output);
     const size_t stop = stop_for(edge);
     accumulate(stops_[stop].grads[edge.output], fit_to(edge, std::move(grad), op_, index));
@@ -273,11 +295,13 @@ class Pass {
     check_interrupt();
     Node& node = *stop.node;
     const OpScope scope(node.name);
+    if (watcher) watcher->differentiates(node.sequence);
     SmallVector<bool, 8> needs;
     for (const size_t next : stop.next) needs.push_back(wants(next));
     SmallVector<Tensor, 4> results(needs.size());
     {
       const NodeUse use(node, retain_);
+      const WatcherFlag checked(&Watcher::is_checked, true);
       Backward back(node, stop.grads, needs, results.data());
       (*node.gradient)(back);
     }

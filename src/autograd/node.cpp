@@ -27,6 +27,13 @@ Tensor joined(const Tensor& values, Edge edge) {
 
 SavedTensorPacker* exchange_packer(SavedTensorPacker* packer) { return std::exchange(thread_state.packer, packer); }
 
+bool has_packer() { return thread_state.packer != nullptr; }
+
+uint64_t newest_sequence() { return last_sequence.load(std::memory_order_relaxed); }
+
+SavedTensor::SavedTensor(std::function<Tensor()> unpack)
+    : packed_(std::make_unique<Packed>(Packed{std::move(unpack), {}})) {}
+
 SavedTensor::SavedTensor(const Tensor& tensor, int output) : output_(output) {
   if (!tensor.defined()) return;
   if (SavedTensorPacker* packer = thread_state.packer) {

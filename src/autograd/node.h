@@ -29,6 +29,7 @@ class SavedTensorPacker {
 
 /// Returns the previous packer. Null means that nodes keep their tensors.
 SavedTensorPacker* exchange_packer(SavedTensorPacker* packer);
+bool has_packer();
 
 /// A tensor that a node keeps for backward. One of the node's own outputs is kept cut from the tape, which would
 /// otherwise be a cycle, and is joined to it again when unpacked.
@@ -38,7 +39,13 @@ class SavedTensor {
 
   SavedTensor() = default;
   SavedTensor(const Tensor& tensor, int output);
+  /// One whose values come from `unpack`, and that no gradient flows through.
+  explicit SavedTensor(std::function<Tensor()> unpack);
   Tensor unpack(Node& owner) const;
+
+  bool is_packed() const { return packed_ != nullptr; }
+  /// Undefined if it is packed.
+  const Tensor& tensor() const { return tensor_; }
 
  private:
   struct Packed {
@@ -55,11 +62,12 @@ class SavedTensor {
 /// Hooks in the order of their registration. The function that removes one holds the list weakly.
 struct HookList {
   struct Entry {
-    uint64_t id;
+    uint64_t id;  ///< Unique in the process.
     autograd::Hook hook;
+    /// Whether the hook decides for itself what a trace makes of it. Any other becomes a host call.
+    bool is_traceable;
   };
   std::vector<Entry> entries;
-  uint64_t next_id = 0;
 };
 
 class Node final : public RefCounted {
@@ -93,6 +101,9 @@ class Node final : public RefCounted {
   Node* next_to_destroy_ = nullptr;
 };
 
+/// The sequence number of the newest node so far.
+uint64_t newest_sequence();
+
 struct TapeState final : Attachment {
   /// The node that made the tensor; empty for a leaf. A view's is stale once its base has a newer one.
   Edge edge;
@@ -118,6 +129,8 @@ TapeState& tape_state(TensorImpl& tensor);
 Edge gradient_edge(const Tensor& tensor);
 /// Makes `edge` the origin of `tensor`.
 void set_origin(const Tensor& tensor, Edge edge);
+/// Lets a view that was made without grad mode notice later writes to its base.
+void note_view_without_grad(const Tensor& view);
 void cut_from_base(TensorImpl& tensor);
 /// An op's result is often a view of a temporary that nobody else can see. This makes it an ordinary tensor, free of
 /// the rules for views. No other thread may be using the tensor.
@@ -128,7 +141,8 @@ const char* grad_fn_name(const Tensor& tensor);
 /// Locks without holding the host's lock while it waits, since the owner may need that to finish.
 std::unique_lock<std::mutex> lock_politely(std::mutex& mutex);
 
-/// `hook` sees the leaf itself once its gradient is complete. Returns the function that removes it.
-std::function<void()> register_accumulated_hook(const Tensor& leaf, autograd::Hook hook);
+/// `autograd::register_hook` for a traceable hook. With `after_accumulation`, the hook sees the leaf itself once its
+/// gradient is complete.
+std::function<void()> register_traceable_hook(const Tensor& tensor, autograd::Hook hook, bool after_accumulation);
 
 }  // namespace sorus

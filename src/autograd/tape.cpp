@@ -147,6 +147,10 @@ Edge gradient_edge(const Tensor& tensor) {
   return has_node(self) ? find_tape_state(self)->edge : Edge{.leaf = tensor};
 }
 
+void note_view_without_grad(const Tensor& view) {
+  if (const uint64_t written = last_write(impl(impl(view).base))) tape_state(impl(view)).last_write = written;
+}
+
 void cut_from_base(TensorImpl& tensor) {
   tensor.base = {};
   tensor.view_kind = ViewKind::Plain;
@@ -237,10 +241,7 @@ Tensor make_view(const Tensor& source, Shape sizes, Shape strides, int64_t offse
   } else if (one_of_several) {
     self.view_kind = ViewKind::OneOfSeveral;
   }
-  if (const uint64_t written = last_write(impl(self.base));
-      written != 0 && self.view_kind == ViewKind::MadeWithoutGrad) {
-    tape_state(self).last_write = written;
-  }
+  if (self.view_kind == ViewKind::MadeWithoutGrad) note_view_without_grad(view);
   return view;
 }
 

@@ -1,5 +1,6 @@
 #include "core/check.h"
 #include "core/tensor_impl.h"
+#include "core/watcher.h"
 
 namespace sorus {
 namespace {
@@ -27,6 +28,8 @@ int64_t checked_extent(const char* op, const Layout& layout, int64_t offset) {
 
 }  // namespace
 
+constinit thread_local Watcher* watcher = nullptr;
+
 void fail_undefined_tensor() { fail("expected a tensor, got an undefined one (None)"); }
 
 DType Tensor::dtype() const { return layout_of(*this).dtype; }
@@ -38,15 +41,20 @@ IntList Tensor::sizes() const { return layout_of(*this).sizes; }
 IntList Tensor::strides() const { return layout_of(*this).strides; }
 int64_t Tensor::size(int64_t dim) const { return sizes()[existing_dim("size", layout_of(*this), dim)]; }
 int64_t Tensor::stride(int64_t dim) const { return strides()[existing_dim("stride", layout_of(*this), dim)]; }
-int64_t Tensor::storage_offset() const { return impl(*this).offset; }
+int64_t Tensor::storage_offset() const {
+  if (watcher) watcher->uses_offset(*this);
+  return impl(*this).offset;
+}
 bool Tensor::is_contiguous(MemoryFormat format) const { return layout_of(*this).is_contiguous(format); }
 
-Tensor Tensor::detach() const { return alias(*this, layout_of(*this), storage_offset()); }
+Tensor Tensor::detach() const { return alias(*this, layout_of(*this), impl(*this).offset); }
 
 Tensor alias(const Tensor& source, Layout layout, int64_t offset) {
   const TensorImpl& from = impl(source);
   Tensor result = make_tensor(from.storage, std::move(layout), offset);
   if (from.own_version) impl(result).own_version = from.own_version;
+  if (watcher) [[unlikely]]
+    watcher->aliased(source, result);
   return result;
 }
 
@@ -74,8 +82,10 @@ Tensor from_blob(void* data, IntList sizes, DType dtype, IntList strides, std::f
       (*function)();
     };
   }
-  return make_tensor(Ref<Storage>::adopt(new Storage(kCpu, bytes, Storage::State::External, allocation)),
-                     std::move(layout));
+  Tensor tensor = make_tensor(Ref<Storage>::adopt(new Storage(kCpu, bytes, Storage::State::External, allocation)),
+                              std::move(layout));
+  if (watcher) watcher->made(tensor, allocation.release ? Birth::Borrowed : Birth::Unowned);
+  return tensor;
 }
 
 }  // namespace sorus

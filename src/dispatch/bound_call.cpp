@@ -6,6 +6,7 @@
 
 #include "core/check.h"
 #include "core/function_ref.h"
+#include "core/rethrow.h"
 #include "runtime/backend.h"
 #include "runtime/host.h"
 #include "runtime/work_queue.h"
@@ -101,21 +102,13 @@ void launch(const BoundCall& call) {
   launch(*call.prepared, addresses(call.inputs), addresses(call.outputs), call.scalars);
 }
 
-template <class... Exceptions>
-std::exception_ptr with_message(const std::exception& error, const std::string& message) {
-  std::exception_ptr result;
-  const bool known =
-      ((dynamic_cast<const Exceptions*>(&error) && (result = std::make_exception_ptr(Exceptions(message)))) || ...);
-  return known ? result : std::make_exception_ptr(Error(message));
-}
-
 /// The error surfaces in a later, unrelated call, so it must say where it came from.
 std::exception_ptr from_queued_op(const std::exception& error, const BoundCall& call) {
   const std::string message = format_message(
       "{} (in {}, queued earlier on a stream; the work queued since that depends on it was discarded. "
       "SORUS_SYNC=1 raises it at the call)",
       {error.what(), call.op ? call.op : call.prepared->primitive->name});
-  return with_message<ValueError, IndexError, TypeError, NotImplementedError, OutOfMemoryError>(error, message);
+  return with_message(error, message);
 }
 
 /// Whether the call replaces every byte of `storage`, so that what it held does not matter.
@@ -195,7 +188,7 @@ void await_access(const Storage& storage, Access access) {
 
 void execute(BoundCall call) {
   const Prepared& prepared = *call.prepared;
-  bool must_finish = every_op_is_synchronous();
+  bool must_finish = every_op_is_synchronous() || prepared.primitive->has(kCallsUser);
   for_each_storage(call, [&](Storage& storage, bool write) {
     if (storage.state() == Storage::State::Pending) {
       SORUS_CHECK(write || storage.bytes() == 0, "{}: an input comes from a recording that has not run",

@@ -2,8 +2,10 @@
 
 #include "core/check.h"
 #include "core/element.h"
+#include "core/generator_impl.h"
 #include "dispatch/overlap.h"
 #include "dispatch/recorder.h"
+#include "dispatch/routine.h"
 #include "primitives/copy.h"
 #include "runtime/backend.h"
 #include "runtime/work_queue.h"
@@ -77,8 +79,9 @@ BoundCall bind(const Call& call, Ref<Prepared> prepared, TensorList outputs, boo
   for (const Tensor& output : outputs) bound.outputs.push_back(place(output));
   if (call.primitive.has(kRandom)) {
     bound.generator = call.generator ? *call.generator : default_generator();
-    const Generator::State state = bound.generator->draw();
-    bound.scalars.append({state.seed, state.counter});
+    if (watcher) watcher->draws(*bound.generator);
+    detail::GeneratorImpl& state = impl(*bound.generator);
+    bound.scalars.append({state.seed.load(), state.counter++});
   }
   return bound;
 }
@@ -98,10 +101,14 @@ bool collect_addresses(TensorList tensors, SmallVector<void*, 8>& addresses) {
 }
 
 void submit(const Call& call, Ref<Prepared> prepared, TensorList outputs, bool creates_outputs) {
-  if (prepared->device.type == DeviceType::Meta) return;
   if (Recorder* recorder = thread_state.recorder) [[unlikely]] {
+    for (const Tensor& input : call.inputs) {
+      if (input.defined()) recorder->uses(input);
+    }
+    if (prepared->device.type == DeviceType::Meta) return;
     return recorder->record(bind(call, std::move(prepared), outputs, creates_outputs));
   }
+  if (prepared->device.type == DeviceType::Meta) return;
   // A short launch that ends before anything else can run need not own its operands.
   SmallVector<void*, 8> inputs;
   SmallVector<void*, 8> results;
@@ -115,11 +122,25 @@ void submit(const Call& call, Ref<Prepared> prepared, TensorList outputs, bool c
   execute(bind(call, std::move(prepared), outputs, creates_outputs));
 }
 
+Tensor new_tensor(Device device, int64_t bytes, const Layout& layout) {
+  Recorder* const recorder = thread_state.recorder;
+  Tensor tensor = make_tensor(new_storage(device, bytes, recorder != nullptr), layout);
+  if (recorder) [[unlikely]]
+    recorder->made(tensor, thread_state.long_lived ? Birth::LongLived : Birth::Computed);
+  return tensor;
+}
+
 Tensor new_output(const Prepared& prepared, size_t index) {
   const Layout& layout = prepared.signature.outputs[index];
-  if (!layout.present) return {};
-  return make_tensor(new_storage(prepared.device, prepared.output_bytes[index], thread_state.recorder != nullptr),
-                     layout);
+  return layout.present ? new_tensor(prepared.device, prepared.output_bytes[index], layout) : Tensor();
+}
+
+Outputs run_all(const Call& call, Ref<Prepared> prepared) {
+  Outputs outputs;
+  for (size_t index = 0; index < prepared->output_bytes.size(); ++index)
+    outputs.push_back(new_output(*prepared, index));
+  submit(call, std::move(prepared), outputs, true);
+  return outputs;
 }
 
 Tensor run_prepared(const Call& call, Ref<Prepared> prepared) {
@@ -153,22 +174,32 @@ void* host_access(const char* op, const Tensor& tensor, bool write) {
   const TensorImpl& self = impl(tensor);
   const Ref<Storage> storage = self.storage;
   SORUS_CHECK_AS(NotImplementedError, storage->state() != Storage::State::Meta, "{}: a meta tensor has no data", op);
-  if (Recorder* recorder = thread_state.recorder) recorder->before_host_access(op, *storage);
+  if (Recorder* recorder = thread_state.recorder) recorder->before_host_access(op, tensor, write);
   SORUS_CHECK(storage->state() != Storage::State::Pending, "{}: the tensor comes from a recording that has not run",
               op);
   await_access(*storage, write ? Access::Update : Access::Read);
   return self.address();
 }
 
+Recorder& discarder() {
+  struct Discarder final : Recorder {
+    void record(BoundCall) override {}
+    void before_host_access(const char*, const Tensor&, bool) override {}
+  };
+  static Discarder instance;
+  return instance;
+}
+
 }  // namespace
 
-Outputs run(const Call& call) {
-  Ref<Prepared> prepared = prepare(call, common_device(call), {});
-  Outputs outputs;
-  for (size_t index = 0; index < prepared->output_bytes.size(); ++index)
-    outputs.push_back(new_output(*prepared, index));
-  submit(call, std::move(prepared), outputs, true);
-  return outputs;
+Outputs run(const Call& call) { return run_all(call, prepare(call, common_device(call), {})); }
+
+Outputs run_routine(const Primitive& primitive, std::shared_ptr<const Routine> routine, TensorList inputs,
+                    Device device) {
+  const Call call = {.primitive = primitive, .inputs = inputs};
+  check_inputs_are_on(device, call);
+  Signature signature = {.inputs = routine->inputs, .program = std::move(routine)};
+  return run_all(call, prepare(primitive, std::move(signature), device));
 }
 
 Tensor run_one(const Call& call) {
@@ -190,6 +221,7 @@ void run_into(const Call& call, TensorList outputs) {
   for (const Tensor& output : outputs) {
     layouts.push_back(output.defined() ? &layout_of(output) : nullptr);
     if (!output.defined()) continue;
+    if (Recorder* recorder = thread_state.recorder) recorder->uses(output);
     check_writable(op_name(call), output);
     SORUS_CHECK(!layout_of(output).is_expanded(),
                 "{}: more than one element of the written-to tensor (shape {}, strides {}) refers to a single memory "
@@ -219,13 +251,14 @@ void run_into(const Call& call, TensorList outputs) {
 
 Tensor allocate(const Layout& layout, Device device) {
   const int64_t bytes = storage_bytes("empty", layout);
-  return make_tensor(new_storage(canonical(device), bytes, thread_state.recorder != nullptr), layout);
+  return new_tensor(canonical(device), bytes, layout);
 }
 
 HostTensor allocate_on_host(DType dtype, IntList sizes) {
   checked_numel("tensor", sizes);
   const Layout layout = Layout::contiguous(dtype, sizes);
   Tensor tensor = make_tensor(new_storage(kCpu, storage_bytes("tensor", layout), false), layout);
+  if (watcher) watcher->made(tensor, Birth::FromHost);
   void* data = impl(tensor).address();
   return {std::move(tensor), data};
 }
@@ -259,8 +292,17 @@ void* Tensor::typed_data(DType expected, bool write) const {
 LongLivedScope::LongLivedScope() : previous_(std::exchange(thread_state.long_lived, true)) {}
 LongLivedScope::~LongLivedScope() { thread_state.long_lived = previous_; }
 
-RecorderScope::RecorderScope(Recorder* recorder) : previous_(std::exchange(thread_state.recorder, recorder)) {}
-RecorderScope::~RecorderScope() { thread_state.recorder = previous_; }
+Recorder* active_recorder() {
+  Recorder* const recorder = thread_state.recorder;
+  return recorder != nullptr && recorder->is_recording() ? recorder : nullptr;
+}
+
+RecorderScope::RecorderScope(Recorder* recorder) : previous_(std::exchange(thread_state.recorder, recorder)) {
+  watcher = recorder;
+}
+RecorderScope::~RecorderScope() { watcher = thread_state.recorder = previous_; }
+
+StateScope::StateScope() : recorder_(active_recorder() && active_recorder()->is_dry() ? &discarder() : nullptr) {}
 
 OpScope::OpScope(const char* name) : previous_(std::exchange(thread_state.op, name)) {}
 OpScope::~OpScope() { thread_state.op = previous_; }

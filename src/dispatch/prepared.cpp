@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "core/check.h"
+#include "dispatch/routine.h"
 #include "runtime/backend.h"
 #include "sorus/runtime.h"
 
@@ -108,16 +109,21 @@ KernelCache& cache() {
 }
 
 [[gnu::noinline]] Ref<Prepared> infer_and_prepare(const Call& call, Device device, ListView<const Layout*> outputs) {
-  const Primitive& primitive = call.primitive;
-  auto prepared = Ref<Prepared>::adopt(new Prepared);
-  prepared->primitive = &primitive;
-  prepared->device = device;
-  Signature& signature = prepared->signature;
-  signature.attributes = call.attributes;
+  Signature signature{.attributes = call.attributes};
   for (const Tensor& input : call.inputs) {
     signature.inputs.push_back(input.defined() ? layout_of(input) : Layout::absent());
   }
   for (const Layout* output : outputs) signature.outputs.push_back(output ? *output : Layout::absent());
+  return prepare(call.primitive, std::move(signature), device);
+}
+
+}  // namespace
+
+Ref<Prepared> prepare(const Primitive& primitive, Signature given, Device device) {
+  auto prepared = Ref<Prepared>::adopt(new Prepared);
+  prepared->primitive = &primitive;
+  prepared->device = device;
+  Signature& signature = prepared->signature = std::move(given);
   primitive.infer(signature);
 
   double elements = 0;
@@ -125,18 +131,21 @@ KernelCache& cache() {
     prepared->output_bytes.push_back(output.present ? storage_bytes(primitive.name, output) : 0);
     if (output.present) elements += static_cast<double>(output.numel());
   }
-  if (device.type == DeviceType::Meta || elements == 0) return prepared;
-
-  const Backend& backend = backend_for(device);
-  SORUS_CHECK_AS(NotImplementedError, backend.supports(primitive), "{}: device '{}' has no kernel for it",
-                 primitive.name, device);
-  prepared->kernel = backend.prepare(primitive, signature);
+  if (device.type == DeviceType::Meta) return prepared;
+  if (const auto* routine = dynamic_cast<const Routine*>(signature.program.get())) {
+    prepared->kernel = make_kernel(routine->needs, [routine](const Launch& launch) { routine->launch(launch); });
+  } else if (elements == 0) {
+    return prepared;
+  } else {
+    const Backend& backend = backend_for(device);
+    SORUS_CHECK_AS(NotImplementedError, backend.supports(primitive), "{}: device '{}' has no kernel for it",
+                   primitive.name, device);
+    prepared->kernel = backend.prepare(primitive, signature);
+  }
   for (const Layout& input : signature.inputs) elements += static_cast<double>(input.numel());
   prepared->is_long = elements >= kLongElements || prepared->kernel->needs().flops >= kLongFlops;
   return prepared;
 }
-
-}  // namespace
 
 Ref<Prepared> prepare(const Call& call, Device device, ListView<const Layout*> outputs) {
   const Key key(call, device, outputs);

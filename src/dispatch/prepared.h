@@ -23,6 +23,9 @@ struct Prepared final : RefCounted {
 /// The calling thread's cached entry for `call`. `outputs` is empty unless the caller chooses their layouts.
 Ref<Prepared> prepare(const Call& call, Device device, ListView<const Layout*> outputs);
 
+/// Infers and prepares without the cache.
+Ref<Prepared> prepare(const Primitive& primitive, Signature signature, Device device);
+
 /// The most entries that one thread keeps.
 inline constexpr size_t kKernelCacheCapacity = 4096;
 

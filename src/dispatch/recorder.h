@@ -1,20 +1,29 @@
 #pragma once
 
+#include "core/watcher.h"
 #include "dispatch/bound_call.h"
 
 namespace sorus {
 
 /// Receives the calling thread's primitive calls in place of their launch. It sits beneath autograd, so it sees
 /// forward, backward and optimizer alike. Nothing is computed: new tensors have pending storages.
-class Recorder {
+class Recorder : public Watcher {
  public:
-  virtual ~Recorder() = default;
-
   /// Calls arrive in program order. `execute` runs one.
   virtual void record(BoundCall call) = 0;
-  /// The host is about to read or write `storage`, so the calls that it depends on must run now. `op` is the reader.
-  virtual void before_host_access(const char* op, const Storage& storage) = 0;
+  /// The host is about to read or write `tensor`, so the calls that it depends on must run now. `op` is the reader.
+  virtual void before_host_access(const char* op, const Tensor& tensor, bool writes) = 0;
+
+  /// False once it merely passes calls on to their kernels.
+  virtual bool is_recording() const { return true; }
+  /// Whether the calls will never run.
+  virtual bool is_dry() const { return false; }
+  /// If the recording is a dry one, `undo` runs at its end.
+  virtual void after_dry_run(std::function<void()> /*undo*/) {}
 };
+
+/// The calling thread's recorder if it is recording, else null.
+Recorder* active_recorder();
 
 /// Sends the calling thread's calls to `recorder`, or to their kernels if it is null, until the end of the scope.
 class RecorderScope {
@@ -26,6 +35,17 @@ class RecorderScope {
 
  private:
   Recorder* previous_;
+};
+
+/// The tensors made in this scope are state that outlives a step, such as an optimizer's. A recorder takes them for
+/// tensors that existed before. In a dry recording they get no memory.
+class StateScope {
+ public:
+  StateScope();
+
+ private:
+  RecorderScope recorder_;
+  LongLivedScope long_lived_;
 };
 
 /// Names the public op on whose behalf the calling thread's calls are made, until the end of the scope.

@@ -55,7 +55,7 @@ Tensor without_repeats(const Tensor& target) {
   for (int64_t dim = 0; dim < layout.dim(); ++dim) {
     if (layout.strides[dim] == 0 && layout.sizes[dim] > 1) layout.sizes[dim] = 1;
   }
-  return alias(target, std::move(layout), target.storage_offset());
+  return alias(target, std::move(layout), impl(target).offset);
 }
 
 }  // namespace

@@ -34,7 +34,7 @@ struct Factor {
     const int64_t last = layout.dim() - 1;
     std::swap(layout.sizes[last], layout.sizes[last - 1]);
     std::swap(layout.strides[last], layout.strides[last - 1]);
-    return alias(tensor, std::move(layout), tensor.storage_offset());
+    return alias(tensor, std::move(layout), impl(tensor).offset);
   }
 };
 

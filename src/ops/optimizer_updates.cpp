@@ -1,6 +1,7 @@
 #include "ops/optimizer_updates.h"
 
 #include "core/check.h"
+#include "core/watcher.h"
 #include "dispatch/dispatch.h"
 #include "ops/schema/row.h"
 #include "primitives/optimizer_update.h"
@@ -10,14 +11,44 @@ namespace {
 
 Tensor element_or_absent(TensorList list, size_t index) { return list.empty() ? Tensor() : list[index]; }
 
+constinit thread_local const LiveOptions* live_options = nullptr;
+
+/// A scalar of an update. One with a name may change from step to step.
+struct Option {
+  Scalar value;
+  const char* name = nullptr;
+};
+
+/// Tells a trace which scalars of the calls in the scope are live.
+class VaryingScope {
+ public:
+  explicit VaryingScope(ListView<Option> options) : watcher_(live_options ? watcher : nullptr) {
+    if (watcher_ == nullptr) return;
+    std::vector<std::function<double()>> readers;
+    for (const Option& option : options) readers.push_back(option.name ? live_options->reader(option.name) : nullptr);
+    watcher_->varies(std::move(readers));
+  }
+  ~VaryingScope() {
+    if (watcher_) watcher_->varies({});
+  }
+  VaryingScope(const VaryingScope&) = delete;
+  VaryingScope& operator=(const VaryingScope&) = delete;
+
+ private:
+  Watcher* watcher_;
+};
+
 void update_each(const Primitive& primitive, TensorList params, TensorList grads,
-                 const TensorList (&states)[prim::kUpdateStates], TensorList steps, ListView<Scalar> scalars) {
+                 const TensorList (&states)[prim::kUpdateStates], TensorList steps, ListView<Option> options) {
   SORUS_CHECK(grads.size() == params.size(), "{}: got {} gradients for {} parameters", primitive.name, grads.size(),
               params.size());
   for (const TensorList& list : {states[0], states[1], states[2], steps}) {
     SORUS_CHECK(list.empty() || list.size() == params.size(), "{}: got {} state tensors for {} parameters",
                 primitive.name, list.size(), params.size());
   }
+  SmallVector<Scalar, 8> scalars;
+  for (const Option& option : options) scalars.push_back(option.value);
+  const VaryingScope varying(options);
   for (size_t i = 0; i < params.size(); ++i) {
     run_into({.primitive = primitive, .inputs = grads[i], .scalars = scalars},
              {params[i], element_or_absent(states[0], i), element_or_absent(states[1], i),
@@ -35,28 +66,44 @@ TensorList momentum_state(const char* op, TensorList params, TensorList buffers,
 
 }  // namespace
 
+LiveOptions::LiveOptions(Source source) : reader(std::move(source)), previous_(std::exchange(live_options, this)) {}
+LiveOptions::~LiveOptions() { live_options = previous_; }
+
 void sgd_update(TensorList params, TensorList grads, TensorList momentum_buffers, TensorList steps, double lr,
                 double momentum, double dampening, double weight_decay, bool nesterov, bool maximize) {
   SORUS_CHECK(momentum == 0 || dampening == 0 || steps.size() == params.size(),
               "sgd_update: dampening needs a step count for each of the {} parameters, but got {}", params.size(),
               steps.size());
   update_each(prim::sgd_update, params, grads, {momentum_state("sgd_update", params, momentum_buffers, momentum)},
-              steps, {lr, weight_decay, maximize, momentum, dampening, nesterov});
+              steps,
+              {{lr, "lr"},
+               {weight_decay, "weight_decay"},
+               {maximize},
+               {momentum, "momentum"},
+               {dampening, "dampening"},
+               {nesterov}});
 }
 
 void adam_update(TensorList params, TensorList grads, TensorList exp_avgs, TensorList exp_avg_sqs,
                  TensorList max_exp_avg_sqs, TensorList steps, double lr, double beta1, double beta2, double eps,
                  double weight_decay, bool decoupled_weight_decay, bool maximize) {
   update_each(prim::adam_update, params, grads, {exp_avgs, exp_avg_sqs, max_exp_avg_sqs}, steps,
-              {lr, weight_decay, maximize, beta1, beta2, eps, decoupled_weight_decay});
+              {{lr, "lr"},
+               {weight_decay, "weight_decay"},
+               {maximize},
+               {beta1, "beta1"},
+               {beta2, "beta2"},
+               {eps, "eps"},
+               {decoupled_weight_decay}});
 }
 
 void rmsprop_update(TensorList params, TensorList grads, TensorList square_avgs, TensorList grad_avgs,
                     TensorList momentum_buffers, TensorList steps, double lr, double alpha, double eps,
                     double weight_decay, double momentum, bool maximize) {
-  update_each(prim::rmsprop_update, params, grads,
-              {square_avgs, grad_avgs, momentum_state("rmsprop_update", params, momentum_buffers, momentum)}, steps,
-              {lr, weight_decay, maximize, alpha, eps, momentum});
+  update_each(
+      prim::rmsprop_update, params, grads,
+      {square_avgs, grad_avgs, momentum_state("rmsprop_update", params, momentum_buffers, momentum)}, steps,
+      {{lr, "lr"}, {weight_decay, "weight_decay"}, {maximize}, {alpha, "alpha"}, {eps, "eps"}, {momentum, "momentum"}});
 }
 
 namespace {

@@ -5,6 +5,8 @@
 // dtype and starts as zeros. A step count is a 0-d float32 tensor that starts at zero, and the update adds one to it.
 #pragma once
 
+#include <functional>
+
 #include "sorus/tensor.h"
 
 namespace sorus {
@@ -31,5 +33,22 @@ void adam_update(TensorList params, TensorList grads, TensorList exp_avgs, Tenso
 void rmsprop_update(TensorList params, TensorList grads, TensorList square_avgs, TensorList grad_avgs,
                     TensorList momentum_buffers, TensorList steps, double lr, double alpha, double eps,
                     double weight_decay, double momentum, bool maximize);
+
+/// While one exists, the updates that the calling thread traces do not bake their numeric options in. The plan reads
+/// each before every step, with the function that `reader` gives for its parameter's name.
+class LiveOptions {
+ public:
+  using Source = std::function<std::function<double()>(const char* name)>;
+
+  explicit LiveOptions(Source source);
+  ~LiveOptions();
+  LiveOptions(const LiveOptions&) = delete;
+  LiveOptions& operator=(const LiveOptions&) = delete;
+
+  const Source reader;
+
+ private:
+  const LiveOptions* previous_;
+};
 
 }  // namespace sorus

@@ -7,6 +7,7 @@
 #include "core/check.h"
 #include "core/element.h"
 #include "core/self_overlap.h"
+#include "core/watcher.h"
 #include "ops/schema/row.h"
 #include "sorus/ops/copy.h"
 #include "sorus/ops/creation.h"
@@ -135,6 +136,7 @@ Tensor as_strided(const Tensor& input, IntList sizes, IntList strides, std::opti
   const TensorImpl& source = impl(input);
   const Layout layout{source.layout.dtype, sizes, strides};
   const int64_t start = offset.value_or(source.offset);
+  if (watcher && offset) watcher->uses_offset(input);
   check_bounds("as_strided", *source.storage, layout, start);
   Tensor out = make_view(input, sizes, strides, start);
   if (needs_grad(input)) {

@@ -1,6 +1,7 @@
 // Ops that change a tensor's own sizes and strides.
 #include "autograd/tape.h"
 #include "core/check.h"
+#include "core/watcher.h"
 #include "dispatch/dispatch.h"
 #include "ops/schema/row.h"
 #include "sorus/ops/copy.h"
@@ -15,6 +16,7 @@ const Tensor& become(const char* op, const Tensor& tensor, const Tensor& view) {
   SORUS_CHECK_AS(NotImplementedError, records || !tensor.requires_grad(),
                  "{}: without grad mode, the shape of a tensor that requires grad cannot change; assign to its data",
                  op);
+  if (watcher) watcher->changes(tensor);
   impl(tensor).layout = layout_of(view);
   impl(tensor).offset = impl(view).offset;
   if (records) record("AliasBackward", view, tensor, {}, [](Backward& back) { back.set(0, back.grad()); });
@@ -39,6 +41,7 @@ const Tensor& resize_to(const Tensor& tensor, IntList sizes, std::optional<Memor
   const int64_t numel = checked_numel("resize_", sizes);
   if (tensor.sizes() == sizes && (!format || self.layout.is_contiguous(*format))) return tensor;
   SORUS_CHECK(!tensor.requires_grad(), "resize_: a tensor that requires grad cannot be resized");
+  if (watcher) watcher->changes(tensor);
   Layout layout = Layout::contiguous(tensor.dtype(), sizes, format.value_or(MemoryFormat::Contiguous));
   const int64_t available = self.storage->bytes() / element_size(layout.dtype) - self.offset;
   if (numel > 0 && numel > available) move_to_larger_storage(tensor, numel, available);

@@ -13,7 +13,7 @@ namespace {
 class Recording final : public Recorder {
  public:
   void record(BoundCall call) override { calls.push_back(std::move(call)); }
-  void before_host_access(const char* op, const Storage&) override {
+  void before_host_access(const char* op, const Tensor&, bool) override {
     readers.emplace_back(op);
     replay();
     calls.clear();

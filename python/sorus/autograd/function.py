@@ -22,6 +22,10 @@ class FunctionCtx:
         self._dirty: tuple[Tensor, ...] = ()
         self._constant: tuple[Tensor, ...] = ()
         self._materialize_grads = True
+        # For a trace: the attributes whose tensors follow the saved ones, and the first step's context where each step
+        # has its own.
+        self._attributes: tuple[str, ...] = ()
+        self._first: FunctionCtx | None = None
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         self._saved = tensors
@@ -57,11 +61,13 @@ class _Backward:
         for index, output in enumerate(self.outputs if self.ctx._materialize_grads else ()):
             if grads[index] is None and output is not None:
                 grads[index] = _ops.zeros(output[0], dtype=output[1], device=output[2])
-        self.ctx._saved = tuple(saved)
-        try:
-            result = self.function.backward(self.ctx, *grads)
-        finally:
-            self.ctx._saved = None
+        if _C.is_compiling() and not self.function._is_internal:
+            from sorus._compiler import host
+
+            name, follows_host = f"{self.function.__name__}.backward", self.ctx._first is not None
+            result = host.call(self._run, grads, saved, name=name, scratch=(self.ctx,), has_effects=follows_host)
+        else:
+            result = self._run(grads, saved)
         results = tuple(result) if isinstance(result, (tuple, list)) else (result,)
         name, count = self.function.__name__, len(self.takes_gradient)
         if len(results) < count or any(extra is not None for extra in results[count:]):
@@ -75,12 +81,28 @@ class _Backward:
                 )
         return results
 
+    def _run(self, grads: list[Tensor | None], saved: list[Tensor | None]) -> Any:
+        ctx = self.ctx
+        if ctx._first is not None:
+            return self.function.backward(_C.call_state().get(ctx, ctx._first), *grads)
+        count = len(saved) - len(ctx._attributes)
+        ctx._saved = tuple(saved[:count])
+        vars(ctx).update(zip(ctx._attributes, saved[count:], strict=True))
+        try:
+            return self.function.backward(ctx, *grads)
+        finally:
+            ctx._saved = None
+            for name in ctx._attributes:
+                vars(ctx).pop(name, None)
+
 
 class Function:
     """Subclass this with static methods `forward` and `backward`, and call it through `apply`.
 
     `forward(ctx, *args)` takes the context first, unless `setup_context(ctx, inputs, output)` is defined too.
     """
+
+    _is_internal = False  # the package's own, which a trace goes straight through
 
     @staticmethod
     def forward(*args: Any, **kwargs: Any) -> Any:
@@ -102,9 +124,13 @@ class Function:
         recording = _C.is_grad_enabled()
         ctx = FunctionCtx(tuple(recording and isinstance(arg, Tensor) and arg.requires_grad for arg in args))
         with no_grad():
-            result = cls.forward(ctx, *args) if takes_context else cls.forward(*args)
-            if not takes_context:
-                cls.setup_context(ctx, args, result)
+            forward = cls.forward if takes_context else cls._forward_then_setup
+            if _C.is_compiling() and not cls._is_internal:
+                from sorus._compiler import host
+
+                result = host.custom_forward(f"{cls.__name__}.forward", forward, ctx, args)
+            else:
+                result = forward(ctx, *args)
         if not any(ctx.needs_input_grad):
             return result
 
@@ -117,6 +143,12 @@ class Function:
         recorded = _C.record_custom(f"{cls.__name__}Backward", inputs, outputs, saved, dirty, constant, backward)
         merged = tuple(part if tensor is None else tensor for part, tensor in zip(parts, recorded, strict=True))
         return merged if isinstance(result, tuple) else merged[0]
+
+    @classmethod
+    def _forward_then_setup(cls, ctx: FunctionCtx, *args: Any) -> Any:
+        result = cls.forward(*args)
+        cls.setup_context(ctx, args, result)
+        return result
 
     @classmethod
     def _positional(cls, args: tuple[Any, ...], kwargs: dict[str, Any], takes_context: bool) -> tuple[Any, ...]:
@@ -132,6 +164,8 @@ class Function:
 
 class _NoSecondGradient(Function):
     """Passes gradients through, tied to what they were computed from, and raises if they are differentiated."""
+
+    _is_internal = True
 
     @staticmethod
     def forward(ctx: Any, count: int, *tensors: Tensor | None) -> Any:

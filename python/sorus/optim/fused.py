@@ -57,10 +57,11 @@ class _FusedOptimizer(Optimizer):
         try:
             return [[state[name] for state in states] if name else () for name in names]
         except KeyError:
-            for param, state in zip(params, states, strict=True):
-                if "step" in names and "step" not in state:  # SGD may have been under way without counting
-                    state["step"] = sorus.full((), 1 if state else 0, dtype=sorus.float32, device=param.device)
-                state.update({name: sorus.zeros_like(param) for name in names if name and name not in state})
+            with sorus._C.declaring_state():
+                for param, state in zip(params, states, strict=True):
+                    if "step" in names and "step" not in state:  # SGD may have been under way without counting
+                        state["step"] = sorus.full((), 1 if state else 0, dtype=sorus.float32, device=param.device)
+                    state.update({name: sorus.zeros_like(param) for name in names if name and name not in state})
         return self._state_lists(params, names)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -74,8 +75,15 @@ class _FusedOptimizer(Optimizer):
                 if (grad := param.grad) is not None:
                     params.append(param)
                     grads.append(grad)
-            if params:
-                self._update(group, params, grads, *self._state_lists(params, self._state_names(group)))
+            if not params:
+                continue
+            states = self._state_lists(params, self._state_names(group))
+            live = sorus._C.LiveOptions()  # a plan reads the group's numbers anew before each step
+            live.__enter__(group)
+            try:
+                self._update(group, params, grads, *states)
+            finally:
+                live.__exit__()
         return loss
 
 

@@ -15,6 +15,20 @@ if TYPE_CHECKING:
 Values = tuple[Any, ...]
 
 
+def _call(hook: Callable[..., Any], replaced: int, *args: Any) -> Any:
+    """`replaced` is the position of the argument that the result stands for."""
+    if not sorus._C.is_compiling():
+        return hook(*args)
+    from sorus._compiler import host
+
+    def call(*args: Any) -> Any:
+        """Returning what it was given is the same as returning None."""
+        result = hook(*args)
+        return None if result is args[replaced] else result
+
+    return host.call(call, *args, name=host.name_of(hook))
+
+
 class ForwardHook:
     """A user's hook, with the options that it was registered with."""
 
@@ -22,7 +36,7 @@ class ForwardHook:
         self.function, self.with_kwargs, self.always_call = function, with_kwargs, always_call
 
     def before(self, module: Module, args: Values, kwargs: dict[str, Any]) -> tuple[Values, dict[str, Any]]:
-        result = self.function(module, args, kwargs) if self.with_kwargs else self.function(module, args)
+        result = _call(self.function, 1, module, *((args, kwargs) if self.with_kwargs else (args,)))
         if result is None:
             return args, kwargs
         if not self.with_kwargs:
@@ -33,12 +47,14 @@ class ForwardHook:
 
     def after(self, module: Module, args: Values, kwargs: dict[str, Any], output: Any) -> Any:
         given = (args, kwargs) if self.with_kwargs else (args,)
-        result = self.function(module, *given, output)
+        result = _call(self.function, -1, module, *given, output)
         return output if result is None else result
 
 
 class _Tap(sorus.autograd.Function):
     """Returns its tensors unchanged, and passes their gradients through a callback."""
+
+    _is_internal = True
 
     @staticmethod
     def forward(ctx: Any, callback: Callable[[Values], Values], *tensors: Tensor) -> Values:
@@ -97,7 +113,7 @@ class _BackwardHooks:
 
     def _run(self, hooks: list[Callable[..., Any]], grads: Values, *more: Values) -> Values:
         for hook in hooks:
-            result = hook(self.module, grads, *more)
+            result = _call(hook, 1, self.module, grads, *more)
             if result is not None:
                 if len(result) != len(grads):
                     raise RuntimeError(f"a backward hook returned {len(result)} gradients, not {len(grads)}")

@@ -55,6 +55,11 @@ class Module:
             return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
 
+    def compile(self, **options: Any) -> None:
+        """Compiles `forward` in place. The options are those of `sorus.compile`."""
+        self.__dict__.pop("forward", None)
+        self.__dict__["forward"] = sorus.compile(self.forward, **options)
+
     # Attributes
 
     def _registry(self, kind: str) -> Registry[Any]:

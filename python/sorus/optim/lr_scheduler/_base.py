@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import bisect
 import copy
+import functools
 import types
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
+from sorus import _C
 from sorus.optim.optimizer import Optimizer
 
 
@@ -17,6 +19,21 @@ def _saved_function(function: object) -> dict[str, Any] | None:
     return None if is_plain or not hasattr(function, "__dict__") else dict(vars(function))
 
 
+def _on_every_step(step: Callable[..., None]) -> Callable[..., None]:
+    """In a compiled function, the plan calls `step` each time, in its place among the ops."""
+
+    @functools.wraps(step)
+    def wrapper(self: LRScheduler, *args: Any, **kwargs: Any) -> None:
+        if not _C.is_compiling():
+            return step(self, *args, **kwargs)
+        from sorus._compiler import host
+
+        name = f"{type(self).__name__}.step"
+        host.call(lambda args, kwargs: step(self, *args, **kwargs), args, kwargs, name=name, has_effects=True)
+
+    return wrapper
+
+
 class LRScheduler:
     """A subclass defines `get_lr`, from `last_epoch`, `base_lrs` and the optimizer's present rates."""
 
@@ -24,6 +41,11 @@ class LRScheduler:
     _is_initial = False
     _functions: ClassVar[str | None] = None  # the attribute that lists the user's functions, if there is one
     _needs_metric: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "step" in vars(cls):
+            cls.step = _on_every_step(cls.step)  # type: ignore[method-assign]
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self._attach(optimizer)
@@ -74,6 +96,7 @@ class LRScheduler:
     def get_last_lr(self) -> list[float]:
         return self._last_lr
 
+    @_on_every_step
     def step(self, epoch: Any = None) -> None:
         self._step_count += 1
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch

@@ -1,0 +1,135 @@
+// What Python code calls while it is being traced: host calls, live options, control flow.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstring>
+
+#include "core/check.h"
+#include "core/generator_impl.h"
+#include "core/intern.h"
+#include "executor/function.h"
+#include "graph/tracer.h"
+#include "host.h"
+#include "ops/optimizer_updates.h"
+#include "scope.h"
+
+namespace sorus::python {
+namespace {
+
+using namespace nb::literals;
+using Tensors = std::vector<Tensor>;
+
+/// The package's folder, with its slash.
+std::string& package_folder() {
+  static auto* const folder = new std::string;
+  return *folder;
+}
+
+/// The innermost line outside the package.
+const char* user_line() {
+  if (!holds_gil()) return nullptr;
+  for (nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame())); frame;) {
+    auto* const raw = reinterpret_cast<PyFrameObject*>(frame.ptr());
+    const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(raw)));
+    const char* file = PyUnicode_AsUTF8(reinterpret_cast<PyCodeObject*>(code.ptr())->co_filename);
+    if (file == nullptr) PyErr_Clear();
+    if (file != nullptr && !std::string_view(file).starts_with(package_folder())) {
+      return intern(std::string(file) + ":" + std::to_string(PyFrame_GetLineNumber(raw)));
+    }
+    frame = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(raw)));
+  }
+  return nullptr;
+}
+
+nb::list to_list(TensorList tensors) {
+  nb::list list;
+  for (const Tensor& tensor : tensors) list.append(tensor);
+  return list;
+}
+
+/// A function from a list of tensors to one. The caller keeps `function` alive.
+HostFunction borrowed_function(nb::handle function) {
+  return [function](TensorList inputs) {
+    const GilLock lock;
+    return tensors_or_none(call_python(function, to_list(inputs)), "a function's result");
+  };
+}
+
+/// The same for a plan. With `is_kept` the caller keeps `function` alive, where the garbage collector can see it.
+HostFunction stored_function(nb::handle function, bool is_kept) {
+  return [call = borrowed_function(function),
+          owner = is_kept ? nullptr : std::make_shared<Owned>(function)](TensorList inputs) { return call(inputs); };
+}
+
+graph::Tracer& tracer() {
+  auto* const found = dynamic_cast<graph::Tracer*>(watcher);
+  SORUS_CHECK(found != nullptr, "compile: no function is being traced");
+  return *found;
+}
+
+/// Reads a numeric option from a parameter group, which the plan's guards keep alive.
+std::function<double()> option_reader(nb::handle group, const char* name) {
+  const bool is_beta = std::strncmp(name, "beta", 4) == 0;
+  const nb::handle key = PyUnicode_InternFromString(is_beta ? "betas" : name);
+  return [group, key, index = is_beta ? name[4] - '1' : -1] {
+    const GilLock lock;
+    nb::object value = checked(PyObject_GetItem(group.ptr(), key.ptr()));
+    if (index >= 0) value = checked(PySequence_GetItem(value.ptr(), index));
+    const double number = PyFloat_AsDouble(value.ptr());
+    if (number == -1 && PyErr_Occurred()) throw_python_error();
+    return number;
+  };
+}
+
+struct GroupOptions : LiveOptions {
+  explicit GroupOptions(nb::handle group)
+      : LiveOptions([group](const char* name) { return option_reader(group, name); }) {}
+};
+
+void bind_host_calls(nb::module_& module) {
+  module.def("begin_region", [](nb::handle inputs) { tracer().begin_region(tensors_or_none(inputs, "hook")); });
+  module.def("is_guarded", [] { return graph::Tracer::active() != nullptr && tracer().is_guarded(); });
+  module.def("cancel_region", [] { tracer().cancel_region(); });
+  module.def("end_region",
+             [](const std::string& name, nb::handle results, bool has_effects, nb::handle again, bool is_kept) {
+               return tracer().end_region(name, tensors_or_none(results, name.c_str()), has_effects,
+                                          stored_function(again, is_kept));
+             });
+  module.def("call_on_host", [](const std::string& name, nb::handle function, bool is_kept, nb::handle inputs,
+                                nb::handle models, std::vector<size_t> written, bool has_effects) {
+    std::vector<Layout> layouts;
+    for (const Tensor& model : tensors_or_none(models, name.c_str())) {
+      layouts.push_back(model.defined() ? Layout::like(layout_of(model), model.dtype()) : Layout::absent());
+    }
+    return call_on_host(has_effects ? prim::host_call : prim::custom_op, name, stored_function(function, is_kept),
+                        tensors_or_none(inputs, name.c_str()), std::move(layouts), std::move(written));
+  });
+  module.def("call_state", [] {
+    std::shared_ptr<void>& state = executor::call_state();
+    if (!state) state = std::make_shared<Owned>(nb::dict());
+    return nb::borrow<nb::dict>(std::static_pointer_cast<Owned>(state)->get());
+  });
+}
+
+const Section kSection([](nb::module_& module) {
+  bind_host_calls(module);
+  module.def("set_package_folder", [](std::string folder) {
+    package_folder() = std::move(folder);
+    graph::set_line_finder(user_line);
+  });
+  bind_scope<StateScope>(module, "declaring_state");
+  bind_scope<GroupOptions, nb::handle>(module, "LiveOptions");
+  bind_scope<DefaultGeneratorScope, uint64_t>(module, "DefaultGeneratorScope");
+  module.def("split_seed", [] { return split_seed(impl(default_generator()).load()); });
+  module.def("cond", [](const Tensor& pred, nb::handle true_fn, nb::handle false_fn) {
+    return cond(pred, borrowed_function(true_fn), borrowed_function(false_fn));
+  });
+  module.def("while_loop", [](nb::handle cond_fn, nb::handle body_fn, const Tensors& carried) {
+    return while_loop([test = borrowed_function(cond_fn)](TensorList values) { return test(values).at(0); },
+                      borrowed_function(body_fn), carried);
+  });
+});
+
+}  // namespace
+}  // namespace sorus::python

@@ -1,0 +1,87 @@
+"""`sorus.compile`."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import types
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from sorus import _C
+
+_MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+_BACKENDS = ("sorus", "inductor")
+
+
+class CompiledFunction:
+    """Calls like the function that it wraps. The first call with new shapes traces it; later ones replay a plan."""
+
+    __wrapped__: Callable[..., Any]
+
+    def __init__(self, function: Callable[..., Any], fullgraph: bool = False) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._fullgraph = bool(fullgraph)
+        self._cache = _C.PlanCache(getattr(function, "__qualname__", type(function).__name__), self._fullgraph)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._cache.call(self.__wrapped__, args, kwargs)
+
+    def plan(self, /, *args: Any, **kwargs: Any) -> _C.PlanReport:
+        """Compiles this call without running it or changing any state."""
+        return self._cache.plan(self.__wrapped__, args, kwargs)
+
+    def run(self, batches: Iterable[Any], steps: int | None = None) -> Any:
+        """Calls the function on each batch, or on the first `steps`, and returns its results stacked over the calls.
+
+        A batch that is a tuple or a list gives the arguments; any other is the only one. A thread fetches ahead.
+        """
+        from sorus._compiler.feeding import run
+
+        return run(self._cache, self.__wrapped__, batches, steps)
+
+    def stats(self) -> _C.CompileStats:
+        return self._cache.stats()
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """A copy has no plans yet. A decorated function pickles by its name, as any function does."""
+        name = getattr(self, "__qualname__", "")
+        module = sys.modules.get(self.__module__)
+        if name and functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module) is self:
+            return name
+        return type(self), (self.__wrapped__, self._fullgraph)
+
+    def __repr__(self) -> str:
+        return f"<compiled {self.__wrapped__!r}>"
+
+
+def compile(
+    model: Callable[..., Any] | None = None, *, fullgraph: bool = False, dynamic: bool | None = None,
+    backend: str = "sorus", mode: str | None = None, options: Mapping[str, Any] | None = None, disable: bool = False,
+) -> Any:  # fmt: skip
+    """Turns a function or a module into plans: forward, backward and optimizer update alike. Also a decorator.
+
+    With `fullgraph=True`, reading a tensor's value is an error; otherwise that call goes on eagerly, with a warning.
+    `dynamic` and `mode` are accepted as hints, and change nothing.
+    """
+    if backend not in _BACKENDS or options:
+        raise NotImplementedError(
+            f"compile: {f'options={options!r}' if options else f'backend={backend!r}'} is not supported"
+        )
+    if mode not in _MODES:
+        raise RuntimeError(f"compile: mode must be one of {_MODES}, not {mode!r}")
+    if model is None:
+        return functools.partial(compile, fullgraph=fullgraph, disable=disable)
+    if not callable(model):
+        raise TypeError(f"compile: expected a function or a module, not a {type(model).__name__}")
+    if disable:
+        return model
+    nn = sys.modules.get("sorus.nn.modules.module")
+    if nn is not None and isinstance(model, nn.Module):
+        from sorus._compiler.module import CompiledModule
+
+        return CompiledModule(model, fullgraph)
+    return CompiledFunction(model, fullgraph)

@@ -1,0 +1,82 @@
+"""What `sorus.compile` makes of a module."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from sorus import _C
+from sorus._compiler.function import CompiledFunction
+from sorus.nn.modules._registry import Registry
+from sorus.nn.modules.module import Module
+
+
+class CompiledModule(Module):
+    """The same module, called through plans. The two share all attributes, so `state_dict` has the same keys."""
+
+    __slots__ = ("_compiled", "_orig_mod")
+    _compiled: CompiledFunction
+    _orig_mod: Any
+
+    def __init__(self, module: Module, fullgraph: bool = False) -> None:
+        original = module._orig_mod if isinstance(module, CompiledModule) else module
+        object.__setattr__(self, "_orig_mod", original)
+        object.__setattr__(self, "_compiled", CompiledFunction(original, fullgraph))
+        object.__setattr__(self, "__dict__", original.__dict__)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._compiled._cache.call(self._orig_mod, args, kwargs)
+
+    forward = __call__
+
+    def plan(self, /, *args: Any, **kwargs: Any) -> _C.PlanReport:
+        return self._compiled.plan(*args, **kwargs)
+
+    def run(self, batches: Iterable[Any], steps: int | None = None) -> Any:
+        return self._compiled.run(batches, steps)
+
+    def stats(self) -> _C.CompileStats:
+        return self._compiled.stats()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CompiledModule, (self._orig_mod, self._compiled._fullgraph)
+
+    # What the module's own class may have redefined.
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_orig_mod"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._orig_mod, name, value)
+
+    def _registry(self, kind: str) -> Registry[Any]:
+        return self._orig_mod._registry(kind)
+
+    def train(self, mode: bool = True) -> CompiledModule:
+        self._orig_mod.train(mode)
+        return self
+
+    def _apply(self, *args: Any, **kwargs: Any) -> CompiledModule:
+        self._orig_mod._apply(*args, **kwargs)
+        return self
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        return self._orig_mod.state_dict(*args, **kwargs)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._orig_mod._load_from_state_dict(*args, **kwargs)
+
+    def __bool__(self) -> bool:
+        return bool(self._orig_mod)
+
+    def __len__(self) -> int:
+        return len(self._orig_mod)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._orig_mod)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._orig_mod[key]
+
+    def __repr__(self) -> str:
+        return f"compiled {self._orig_mod!r}"

@@ -1,0 +1,111 @@
+"""One trace of a Python function: what the plan needs to know of Python's side."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sorus import _C
+from sorus._compiler.guards import Collector
+from sorus._compiler.structure import Structure
+from sorus._tensor import Tensor
+from sorus._tree import tensors_in
+
+_C.set_package_folder(os.path.dirname(os.path.dirname(__file__)) + os.sep)
+
+
+class _Active(threading.local):
+    record: Record | None = None
+
+
+_active = _Active()
+
+
+def current() -> Record | None:
+    """The trace that the calling thread's ops go to, if it guards Python's state. That of a backward does not."""
+    return _active.record if _C.is_guarded() else None
+
+
+class Record:
+    """It lives as long as its plan, and holds every Python object that the plan refers to."""
+
+    guards: _C.Guards
+    collector: Collector
+    """Only while the function runs."""
+
+    def __init__(self, objects: list[Any], is_dry: bool) -> None:
+        self.kept = objects
+        self.is_dry = is_dry
+        self.given_to_host: set[int] = set()
+        """The tensors that host calls were given, and so may keep."""
+        self.reached: list[Tensor] = []
+        self.obstacle = ""
+        self.may_have_stored = True
+        self._tallies: list[str] = []
+
+    def trace(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
+        arguments = tensors_in((args, kwargs))
+        references = list(map(sys.getrefcount, arguments))
+        outputs = self._collect(function, args, kwargs)
+
+        def keeps_argument() -> bool:
+            ours = list(map(id, outputs))
+            excused = self.given_to_host.union(map(id, self.reached))
+            counts = list(map(sys.getrefcount, arguments))
+            return any(
+                now > before + ours.count(identity) and identity not in excused
+                for identity, before, now in zip(map(id, arguments), references, counts)
+            )
+
+        if not self.obstacle and keeps_argument():
+            gc.collect()
+            if keeps_argument():
+                self.obstacle = "keeps an argument elsewhere than in its result"
+        return outputs
+
+    def _collect(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
+        collector = self.collector = Collector([function, *self.kept])
+        outer, _active.record = _active.record, self
+        outputs: list[Tensor] = []
+        try:
+            try:
+                with collector:
+                    result = function(*args, **kwargs)
+            finally:
+                _active.record = outer
+                del self.collector
+                found = collector.finish()
+                self.may_have_stored = bool(found.changed or found.tallies)
+            structure = Structure(result, outputs, collector.knows)
+        finally:
+            if self.is_dry:
+                collector.restore()
+        self.guards, self.reached, self._tallies = found.guards, found.tensors, found.tallies
+        self.result, self.is_one_tensor = structure.fill, isinstance(result, Tensor)
+        self.obstacle = _describe(found.changed, found.impure, [x for x in structure.objects if not collector.knows(x)])
+        return outputs
+
+    def collect_garbage(self) -> None:
+        if not self._tallies:
+            gc.collect()
+
+    def warn(self) -> None:
+        if self._tallies:
+            warnings.warn(
+                f"compile: the function adds to {', '.join(self._tallies)}, which happens only when it is traced: "
+                "later calls replay the plan and run no Python",
+                stacklevel=3,
+            )
+
+
+def _describe(changed: str | None, impure: str | None, made: Sequence[Any]) -> str:
+    if changed:
+        return f"changes {changed}"
+    if impure:
+        return f"uses {impure}"
+    return f"returns a new {type(made[0]).__name__}" if made else ""

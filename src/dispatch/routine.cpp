@@ -1,0 +1,14 @@
+#include "dispatch/routine.h"
+
+#include "core/check.h"
+
+namespace sorus {
+
+void prim::infer_routine(Signature& signature) {
+  const auto& routine = static_cast<const Routine&>(*signature.program);
+  if (signature.outputs.empty()) signature.outputs = routine.outputs;
+  SORUS_CHECK(signature.inputs == routine.inputs && signature.outputs == routine.outputs,
+              "{}: the operands do not have the layouts that it was made for", routine.describe());
+}
+
+}  // namespace sorus

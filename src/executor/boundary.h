@@ -1,0 +1,48 @@
+// Connects a trace to the tensors of one call.
+#pragma once
+
+#include <vector>
+
+#include "core/function_ref.h"
+#include "executor/prologue.h"
+#include "graph/trace.h"
+
+namespace sorus::executor {
+
+class Boundary {
+ public:
+  explicit Boundary(const graph::Trace& trace) : trace_(trace), bindings_(trace.num_bound) {}
+
+  /// Finds the inputs, and returns whether they are as the trace assumed.
+  bool match(TensorList arguments);
+
+  /// Lets output `index` be computed in `target`, if it can be. Call it after `match`.
+  bool place_output(size_t index, const Tensor& target);
+  void bind(graph::BufferId buffer, Binding binding) { bindings_[buffer] = std::move(binding); }
+  /// Gives a new storage to each result buffer that has none.
+  void allocate_results();
+
+  ListView<Binding> bindings() const { return bindings_; }
+  const Tensor& input(size_t index) const { return inputs_[index]; }
+
+  /// The values of an exit, in a tensor that autograd knows nothing of; or the input that the exit is.
+  Tensor make_values(int32_t exit) const;
+
+  /// Puts a node for tape `index` on the real tape.
+  using TapeRecorder = FunctionRef<void(size_t index, TensorList sources, TensorList results, TensorList saved)>;
+  /// Does to the inputs what the function did, and returns its outputs.
+  std::vector<Tensor> finish(TapeRecorder record_tape);
+  /// The part of that which stands if a call fails after its commit point.
+  void finish_without_results();
+
+ private:
+  bool bind_input(const graph::Input& input, const Tensor& tensor);
+  void raise_versions() const;
+
+  const graph::Trace& trace_;
+  std::vector<Tensor> inputs_;
+  std::vector<Binding> bindings_;
+  std::vector<graph::Extent> extents_;
+};
+
+}  // namespace sorus::executor

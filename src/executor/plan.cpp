@@ -1,0 +1,176 @@
+#include "executor/plan.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "executor/undo.h"
+#include "graph/accesses.h"
+#include "memory/offsets.h"
+
+namespace sorus::executor {
+namespace {
+
+using graph::BufferId;
+using graph::Graph;
+using graph::Node;
+using graph::Operand;
+using graph::Role;
+
+constexpr int64_t kAlignment = 64;
+/// This many short launches take as long as a long one.
+constexpr size_t kManySteps = 64;
+
+/// Equal nodes share a kernel, which keeps an unrolled loop's in the processor's cache.
+class Kernels {
+ public:
+  explicit Kernels(const Graph& graph) : graph_(graph) {}
+
+  Ref<Prepared> get(const Node& node) {
+    const Device device = graph_.device_of(node);
+    if (node.program) return prepare(*node.primitive, node.signature(), device);
+    std::string key;
+    const auto put = [&](const auto& value) { key.append(reinterpret_cast<const char*>(&value), sizeof(value)); };
+    put(node.primitive);
+    put(device);
+    put(node.inputs.size());
+    for (const int64_t word : node.attributes.words()) put(word);
+    for (const std::vector<Operand>* operands : {&node.inputs, &node.outputs}) {
+      for (const Operand& operand : *operands) {
+        put(operand.present() ? operand.layout.dim() << 8 | static_cast<int64_t>(operand.layout.dtype) : -1);
+        for (const int64_t size : operand.layout.sizes) put(size);
+        for (const int64_t stride : operand.layout.strides) put(stride);
+      }
+    }
+    Ref<Prepared>& prepared = known_[key];
+    if (!prepared) prepared = prepare(*node.primitive, node.signature(), device);
+    return prepared;
+  }
+
+ private:
+  const Graph& graph_;
+  std::unordered_map<std::string, Ref<Prepared>> known_;
+};
+
+}  // namespace
+
+Plan::Plan(Graph& graph, std::vector<std::shared_ptr<WorkQueue>> streams) : streams_(std::move(streams)) {
+  const Protection protection = protect(graph);
+  commit_ = protection.commit;
+  Kernels kernels(graph);
+  for (const Node& node : graph.nodes) steps_.push_back(add_step(graph, node, kernels.get(node)));
+  for (const auto& [after, node] : protection.undo) undo_.emplace_back(after, add_step(graph, node, kernels.get(node)));
+  lay_out_arena(graph, join_streams(graph));
+  is_long_ = steps_.size() >= kManySteps || std::ranges::any_of(steps_, &Step::is_long);
+
+  // Until here a kept place has held its buffer's number.
+  for (const Place& place : places_) {
+    if (place.table == Place::kKept) kept_.push_back(static_cast<BufferId>(place.index));
+  }
+  std::ranges::sort(kept_);
+  kept_.erase(std::unique(kept_.begin(), kept_.end()), kept_.end());
+  for (Place& place : places_) {
+    if (place.table == Place::kKept) place.index = std::ranges::lower_bound(kept_, place.index) - kept_.begin();
+  }
+}
+
+Plan::Step Plan::add_step(const Graph& graph, const Node& node, Ref<Prepared> prepared) {
+  Step step = {.kernel = prepared->kernel.get(),
+               .first_place = static_cast<uint32_t>(places_.size()),
+               .inputs = static_cast<uint32_t>(node.inputs.size()),
+               .outputs = static_cast<uint32_t>(node.outputs.size()),
+               .first_scalar = static_cast<uint32_t>(scalars_.size()),
+               .scalars = static_cast<uint32_t>(node.scalars.size()),
+               .stream = node.stream,
+               .has_effects = node.has(kHasEffects),
+               .is_long = prepared->is_long};
+  for (const std::vector<Operand>* operands : {&node.inputs, &node.outputs}) {
+    for (const Operand& operand : *operands) {
+      Place& place = places_.emplace_back();
+      if (!operand.present()) continue;
+      const graph::Buffer& buffer = graph.buffers[operand.buffer];
+      place = {.index = static_cast<uint32_t>(operand.buffer), .offset = static_cast<uintptr_t>(operand.offset)};
+      if (buffer.role == Role::Constant) {
+        constants_.push_back(buffer.constant);
+        place = {.offset = reinterpret_cast<uintptr_t>(buffer.constant->data()) + place.offset};
+      } else {
+        place.table = buffer.role == Role::Private   ? Place::kArena
+                      : buffer.role == Role::Derived ? Place::kKept
+                                                     : Place::kBound;
+      }
+    }
+  }
+  places_.emplace_back();
+  for (const graph::Number& number : node.scalars) {
+    scalars_.push_back(number.value);
+    variables_.push_back(number.variable);
+    step.has_variables = step.has_variables || !number.is_constant();
+  }
+  details_.push_back({std::move(prepared), node.origin});
+  return step;
+}
+
+/// The caller issues the steps in order, and runs its own at once. So only a step on another stream can be late, and it
+/// has finished once the caller has waited for it or for a later one on its stream.
+std::vector<size_t> Plan::join_streams(const Graph& graph) {
+  std::vector<size_t> ends(steps_.size());
+  for (size_t index = 0; index < ends.size(); ++index) ends[index] = index + 1;
+  if (streams_.empty()) return ends;
+
+  const std::vector<std::vector<graph::NodeId>> earlier = graph::dependencies(graph);
+  std::vector<std::vector<int32_t>> unfinished(streams_.size() + 1);
+  const auto finish = [&](int32_t last, size_t end) {
+    std::erase_if(unfinished[steps_[last].stream], [&](int32_t step) {
+      if (step <= last) ends[step] = end;
+      return step <= last;
+    });
+  };
+  for (size_t index = 0; index <= steps_.size(); ++index) {
+    for (const std::vector<int32_t>& steps : unfinished) {
+      if ((index == commit_ || index == steps_.size()) && !steps.empty()) finish(steps.back(), index);
+    }
+    if (index == steps_.size()) break;
+    const int32_t stream = steps_[index].stream;
+    for (const graph::NodeId other : earlier[index]) {
+      if (steps_[other].stream == 0 || steps_[other].stream == stream) continue;
+      details_[index].waits.push_back(other);
+      if (stream == 0) finish(other, index);
+    }
+    if (stream != 0) unfinished[stream].push_back(static_cast<int32_t>(index));
+  }
+  return ends;
+}
+
+void Plan::lay_out_arena(const Graph& graph, ListView<size_t> ends) {
+  std::vector<memory::Interval> intervals;
+  std::vector<int32_t> interval_of(graph.buffers.size(), -1);
+  const auto add_uses = [&](const Step& step, size_t lower, size_t upper) {
+    const memory::Interval span = {static_cast<int64_t>(lower), static_cast<int64_t>(upper), 0};
+    const std::span<Place> places = std::span(places_).subspan(step.first_place, step.inputs + step.outputs + 1);
+    for (Place& place : places) {
+      if (place.table != Place::kArena) continue;
+      int32_t& id = interval_of[place.index];
+      if (id < 0) {
+        id = static_cast<int32_t>(intervals.size());
+        intervals.push_back({span.lower, span.upper, round_up(graph.buffers[place.index].bytes, kAlignment)});
+      }
+      intervals[id].upper = std::max(intervals[id].upper, span.upper);
+      place.index = id;
+    }
+    if (const int64_t bytes = step.kernel ? step.kernel->needs().workspace_bytes : 0; bytes > 0) {
+      places.back() = {Place::kArena, static_cast<uint32_t>(intervals.size())};
+      intervals.push_back({span.lower, span.upper, round_up(bytes, kAlignment)});
+    }
+  };
+  for (size_t index = 0; index < steps_.size(); ++index) add_uses(steps_[index], index, ends[index]);
+  // An undo may be called for at any time up to the commit point.
+  for (const auto& [after, step] : undo_) add_uses(step, after, commit_);
+
+  const memory::Offsets placed = memory::place(intervals, {.alignment = kAlignment});
+  arena_bytes_ = placed.height;
+  lower_bound_bytes_ = placed.lower_bound;
+  for (Place& place : places_) {
+    if (place.table == Place::kArena) place = {Place::kArena, 0, place.offset + placed.offsets[place.index]};
+  }
+}
+
+}  // namespace sorus::executor

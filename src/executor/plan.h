@@ -1,0 +1,102 @@
+// A graph made ready to run: a flat list of prepared launches, with every private buffer and workspace in one arena.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "core/function_ref.h"
+#include "dispatch/prepared.h"
+#include "graph/graph.h"
+#include "runtime/work_queue.h"
+
+namespace sorus::executor {
+
+/// What one run supplies.
+struct Frame {
+  char* arena = nullptr;
+  /// The address of each outside and result buffer, by its number.
+  ListView<char*> bound = {};
+  /// The address of each buffer in `Plan::kept`.
+  ListView<char*> kept = {};
+  ListView<Scalar> variables = {};
+  /// Runs after each node with effects, which may have changed the variables.
+  std::function<void()> after_effects = {};
+  /// False for a branch or a loop in another plan.
+  bool is_outermost = true;
+  /// Set when the run passes the commit point.
+  bool has_committed = false;
+};
+
+/// Immutable, so any number of threads may run it, each in a frame of its own.
+class Plan {
+ public:
+  /// `graph` has been through the passes; it gains the nodes that make a step safe to fail.
+  Plan(graph::Graph& graph, std::vector<std::shared_ptr<WorkQueue>> streams);
+
+  /// On an error before the commit point, it leaves the outside buffers as they were.
+  void run(Frame& frame) const;
+
+  /// The derived buffers that a run reads.
+  const std::vector<graph::BufferId>& kept() const { return kept_; }
+  int64_t arena_bytes() const { return arena_bytes_; }
+  int64_t lower_bound_bytes() const { return lower_bound_bytes_; }
+  size_t num_kernels() const { return steps_.size(); }
+  /// Whether a run takes long enough to be worth releasing the host's lock.
+  bool is_long() const { return is_long_; }
+
+ private:
+  class Runner;
+
+  struct Place {
+    enum Table : uint32_t { kFixed, kArena, kBound, kKept };
+    Table table = kFixed;
+    uint32_t index = 0;
+    uintptr_t offset = 0;
+  };
+
+  /// Its places are its inputs, its outputs and its workspace.
+  struct Step {
+    const Kernel* kernel = nullptr;
+    uint32_t first_place = 0;
+    uint32_t inputs = 0;
+    uint32_t outputs = 0;
+    uint32_t first_scalar = 0;
+    uint32_t scalars = 0;
+    int32_t stream = 0;
+    bool has_variables = false;
+    bool has_effects = false;
+    bool is_long = false;
+  };
+
+  /// What a step needs less often.
+  struct Detail {
+    Ref<Prepared> prepared;
+    graph::Origin origin;
+    /// The steps on other streams that it must wait for.
+    std::vector<int32_t> waits = {};
+  };
+
+  Step add_step(const graph::Graph& graph, const graph::Node& node, Ref<Prepared> prepared);
+  /// For each step, the one before which it has certainly finished.
+  std::vector<size_t> join_streams(const graph::Graph& graph);
+  void lay_out_arena(const graph::Graph& graph, ListView<size_t> ends);
+
+  std::vector<Step> steps_;
+  std::vector<Detail> details_;
+  std::vector<Place> places_;
+  std::vector<Scalar> scalars_;
+  /// Parallel to `scalars_`.
+  std::vector<int32_t> variables_;
+  size_t commit_ = 0;
+  /// Each with the step that it undoes.
+  std::vector<std::pair<size_t, Step>> undo_;
+
+  std::vector<std::shared_ptr<WorkQueue>> streams_;
+  std::vector<Ref<Storage>> constants_;
+  std::vector<graph::BufferId> kept_;
+  int64_t arena_bytes_ = 0;
+  int64_t lower_bound_bytes_ = 0;
+  bool is_long_ = false;
+};
+
+}  // namespace sorus::executor

@@ -1,0 +1,147 @@
+// Running a plan. On one stream a step allocates nothing and looks nothing up.
+#include <optional>
+#include <system_error>
+
+#include "executor/plan.h"
+#include "graph/tracer.h"
+#include "runtime/host.h"
+
+namespace sorus::executor {
+
+class Plan::Runner {
+ public:
+  Runner(const Plan& plan, Frame& frame)
+      : plan_(plan), frame_(frame), tables_{&null_, &frame.arena, frame.bound.data(), frame.kept.data()} {
+    if (!plan.streams_.empty()) tickets_.resize(plan.steps_.size());
+  }
+
+  void run() {
+    try {
+      // A plan inside another may be interrupted whenever the outer one may.
+      std::optional<Interruptible> interruptible;
+      if (frame_.is_outermost && plan_.is_long_) interruptible.emplace(true);
+      run_up_to(plan_.commit_);
+    } catch (...) {
+      drain();
+      for (auto undo = plan_.undo_.rbegin(); undo != plan_.undo_.rend(); ++undo) {
+        if (undo->first < started_) launch(undo->second);
+      }
+      throw;
+    }
+    frame_.has_committed = true;
+    try {
+      run_up_to(plan_.steps_.size());
+    } catch (...) {
+      drain();
+      throw;
+    }
+    if (interrupt_) std::rethrow_exception(interrupt_);
+  }
+
+ private:
+  void run_up_to(size_t end) {
+    while (started_ < end) {
+      const size_t index = started_++;
+      const Step& step = plan_.steps_[index];
+      if (!tickets_.empty()) [[unlikely]] {
+        if (step.stream != 0) {
+          enqueue(index);
+          continue;
+        }
+        for (const int32_t other : plan_.details_[index].waits) wait(tickets_[other]);
+        rethrow_failure();
+      }
+      run_step(index);
+      if (step.has_effects && frame_.after_effects) frame_.after_effects();
+      if (step.is_long) Interruptible::poll();
+    }
+    drain();
+    rethrow_failure();
+    if (interrupt_ && !frame_.has_committed) std::rethrow_exception(interrupt_);
+  }
+
+  void run_step(size_t index) const {
+    try {
+      launch(plan_.steps_[index]);
+    } catch (...) {
+      graph::rethrow_from(plan_.details_[index].origin);
+    }
+  }
+
+  void launch(const Step& step) const {
+    if (step.kernel == nullptr) return;
+    SmallVector<void*, 32> addresses;
+    for (const Place& place : std::span(plan_.places_).subspan(step.first_place, step.inputs + step.outputs + 1)) {
+      addresses.push_back(
+          reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(tables_[place.table][place.index]) + place.offset));
+    }
+    std::span<const Scalar> scalars = std::span(plan_.scalars_).subspan(step.first_scalar, step.scalars);
+    SmallVector<Scalar, 16> current;
+    if (step.has_variables) {
+      for (size_t index = 0; index < scalars.size(); ++index) {
+        const int32_t variable = plan_.variables_[step.first_scalar + index];
+        current.push_back(variable == graph::Number::kConstant ? scalars[index] : frame_.variables[variable]);
+      }
+      scalars = {current.data(), current.size()};
+    }
+    step.kernel->launch(
+        {{addresses.data(), step.inputs}, {addresses.data() + step.inputs, step.outputs}, scalars, addresses.back()});
+  }
+
+  void enqueue(size_t index) {
+    const auto job = [this, index] {
+      for (const int32_t other : plan_.details_[index].waits) tickets_[other].wait();
+      try {
+        if (!has_failed_) run_step(index);
+      } catch (...) {
+        if (!has_failed_.exchange(true)) failure_ = std::current_exception();
+      }
+    };
+    WorkQueue& queue = *plan_.streams_[plan_.steps_[index].stream - 1];
+    persist([&] { tickets_[index] = queue.push(job); });
+  }
+
+  /// Queued steps use the frame, so an interrupt has to wait for them.
+  void persist(FunctionRef<void()> action) {
+    while (true) {
+      try {
+        return action();
+      } catch (const std::system_error&) {
+        throw;
+      } catch (const std::bad_alloc&) {
+        throw;
+      } catch (...) {
+        interrupt_ = std::current_exception();
+      }
+    }
+  }
+
+  void wait(const Ticket& ticket) {
+    persist([&] { ticket.wait(); });
+  }
+
+  void drain() {
+    for (const Ticket& ticket : tickets_) wait(ticket);
+  }
+
+  void rethrow_failure() {
+    if (!has_failed_) return;
+    drain();
+    std::rethrow_exception(failure_);
+  }
+
+  const Plan& plan_;
+  Frame& frame_;
+  char* const null_ = nullptr;
+  char* const* const tables_[4];
+  size_t started_ = 0;
+  /// For each step on another stream.
+  std::vector<Ticket> tickets_;
+  std::atomic<bool> has_failed_{false};
+  std::exception_ptr failure_;
+  std::exception_ptr interrupt_;
+};
+
+void Plan::run(Frame& frame) const { Runner(*this, frame).run(); }
+
+}  // namespace sorus::executor

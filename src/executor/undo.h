@@ -1,0 +1,27 @@
+// The commit point: a step that fails or is interrupted leaves the tensors outside it as they were, or fully updated.
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace sorus::executor {
+
+struct Protection {
+  /// The first node that a call no longer turns back from.
+  size_t commit = 0;
+
+  struct Undo {
+    /// It applies once this node has been started.
+    size_t after;
+    graph::Node node;
+  };
+  /// To be run from the last to the first.
+  std::vector<Undo> undo;
+};
+
+/// The commit point is the first write to an outside buffer, unless a node that may fail has to come among such
+/// writes. Then it follows that node, and nodes are added that save what the earlier writes replace.
+Protection protect(graph::Graph& graph);
+
+}  // namespace sorus::executor
