@@ -128,6 +128,8 @@ STALE = {
     "closure held from C": (
         "def m(l): return lambda _: l[0] | l = [1]; k = functools.cmp_to_key(lambda a, b, g=m(l): 0) | "
         "h = m(l); s = slice(h) | def f(): s.stop(0)", "b = 2", "l[0] = 2"),
+    "object held from C": ("class C: |  def __init__(s): s.a = 1 |  def g(s): s.a | o = C(); s = slice(o.g) | def f(): s.stop()", "o.b = 2", "o.a = 2"),
+    "computed name on a new object": ("class C: |  a = 1 |  def g(s, k): getattr(s, k) | def f(): C().g('a')", "b = 2", "C.a = 2"),
     "cached result": ("g = functools.lru_cache(lambda: Box(a=1)); o = g() | def f(): g().a", "o.b = 2", "o.a = 2"),
     "item": ("d = {'a': 1, 'b': 1} | def f(): return d['a']", "d['b'] = 2; d['c'] = 3", "d['a'] = 2"),
     "nested item": ("d = {'p': {'a': 1}} | def f(): return d['p']['a']", "d['p']['b'] = 2", "d['p']['a'] = 2"),
@@ -225,6 +227,8 @@ CHANGED = [
     ("o = Box(n=0) | def g(): return o.n | def f(): o.n += 1; g()", "o.n", "o.n == 0"),
     ("o = Box(n=0) | def f(): o.n += 1; return vars(o)", "o.n", "o.n == 0"),
     ("o = Box(n=0.0) | def f(): o.n += X", "o.n", "type(o.n) is float"),
+    ("l = [0] | def f(): l[0] += X", "l", "type(l[0]) is int"),
+    ("class B: n = 0 | class C(B): pass | def g(): return C.n | def f(): B.n += 1; g()", ".n", "B.n == 0"),
     ("l = [] | def f(): l.append(1); return len(l)", "l", "l == []"),
     ("l = []; k = l | def g(): return k[-1] | def f(): l.append(1); g()", "l", "l == []"),
     ("l = [0] | def f(): l[0] += 1; return l[0]", "l", "l == [0]"),
@@ -308,6 +312,8 @@ def test_state_that_is_only_added_to_is_a_tally(source, path, count):
         "i = (n for n in range(3)) | def f(): next(i)",
         "def f(): open(os.devnull).close()",
         "import io | s = io.StringIO('a') | def f(): s.read()",
+        "def f(): t = threading.Thread(); t.start(); t.join()",
+        "l = [[[] for _ in range(5000)] for _ in range(21)] | def f(): return l",
         "def f(): import sys; sys.setprofile(None)",
     ],
 )
@@ -325,6 +331,9 @@ def test_sources_of_changing_values(source):
         "def f(): sorus.randn(2); np.ones(3).mean(); sorus.einsum('ij,kj', X, X)",
         "def f(): o = Box(n=0); l = []; o.n += 1; l.append(o.n); return l.pop()",
         "def f(): |  n = 0 |  def g(): nonlocal n; n += 1; return n |  g()",
+        "def w(g): return lambda s: g(s) | class C: |  @w |  def __init__(s): s.n = 0 |  def g(s): s.n += 1; s.n | def f(): C().g()",
+        "import copy | class C: |  def __init__(s): s.n = 0 |  def g(s): s.n += 1; s.n | o = C() | def f(): copy.copy(o).g()",
+        "def f(): nn.Linear(4, 4).eval()(X)",
         "mode = sorus.no_grad() | def f(): |  with mode, sorus.autocast('cpu'): X + 1",
         "g = functools.cache(lambda: [1]) | def f(): g()",
     ],
@@ -391,11 +400,11 @@ def test_a_second_hook_and_a_removed_one():
 
 def test_enumerated_parameters_are_guarded_and_listed():
     model = script(MODEL)["m"]
-    with Collector([]) as unused, Collector([model]) as collector:
+    with Collector([model]) as collector:
         made = [p * 2 for p in model.parameters()]
     found = collector.finish()
     assert {id(p) for p in model.parameters()} <= set(map(id, found.tensors))
-    assert collector.knows(model.unused) and not collector.knows(made[0]) and not unused.knows(model)
+    assert collector.knows(model.unused) and not collector.knows(made[0])
     model.unused.extra = nn.Parameter(X)
     assert not found.guards.holds()
 
@@ -449,6 +458,13 @@ def test_an_option_that_the_function_reads_is_guarded(read):
     assert_clean(found)
     namespace["group"]["lr"] = 0.5
     assert not found.guards.holds()
+
+
+def test_a_keyword_named_as_an_option_is_not_a_read_of_it():
+    namespace = training("SGD(m.parameters(), momentum=0.9)", "Box(momentum=1)")
+    found = run(namespace)
+    namespace["group"]["momentum"] = 0.8
+    assert found.guards.holds()
 
 
 @pytest.mark.parametrize("base", ["Optimizer", "SGD"])
@@ -557,6 +573,7 @@ def test_a_region_without_effects_is_guarded_unless_discarded(source):
         "o = Box(n=0) | def g(): o.n += 1 | def f(): call(g); (lambda: o.n)()",
         "o = Box(n=0) | def g(): o.n += 1 | def f(): call(g); call(lambda: o.n)",
         "o = Box(n=0) | def g(): o.n = 0; print() | def f(): call(g); return o.n",
+        "d = {'a': 0} | def g(): e = d; e['a'] = 0; print() | def f(): call(g); return d['a']",
         "l = [] | def f(): call(lambda: l.append(1)); (lambda: len(l))()",
         "d = {} | def f(): call(lambda: d.update(a=1)); (lambda: d['a'])()",
         "def f(): l = []; call(lambda: l.append(1)); return l",
@@ -642,6 +659,31 @@ def test_guards_can_be_collected_as_garbage():
     assert reference() is None
 
 
+def test_a_collector_holds_no_cycle():
+    """Or a model, and the tensors that hooks were given, would live until the next garbage collection."""
+    gc.disable()
+    try:
+        namespace, _, collector = run_regions(
+            "def f(): t = X + 1; R.append(weakref.ref(t)); call(lambda g: g, t) | R = []"
+        )
+        assert namespace["R"][0]() is None
+        module = nn.ReLU()
+        reference = weakref.ref(module)
+        collect(module, X)
+        del module
+        assert reference() is None
+    finally:
+        gc.enable()
+
+
+def test_a_script_that_runs_again_has_equal_code():
+    for _ in range(2):
+        namespace = script("def m(a): return lambda: (lambda: a)() | f = m(1)")
+        found = run(namespace)
+        namespace["f"].__closure__[0].cell_contents = 2
+        assert not found.guards.holds()
+
+
 def test_checking_runs_no_python_code():
     namespace = script("class C: |  def __eq__(s, o): 1 / 0 | a = C() | def f(): return a")
     found, calls = run(namespace), []
@@ -659,5 +701,14 @@ def test_malformed_entries_are_refused(entry):
 
 
 def test_importing_sorus_does_not_load_the_collector():
-    check = "import sys, sorus; assert 'sorus._compiler.guards' not in sys.modules"
+    """A fresh process also shows that modules which load on first use are neither a change nor overlooked."""
+    check = """if True:
+        import sys, sorus, numpy
+        assert "sorus._compiler.guards" not in sys.modules
+        from sorus._compiler.guards import Collector
+        with Collector([]) as collector:
+            (lambda: (sorus.nn.functional, numpy.random.rand()))()
+        found = collector.finish()
+        assert found.changed is None and "random" in found.impure and found.guards.holds(), found
+    """
     subprocess.run([sys.executable, "-c", check], check=True)

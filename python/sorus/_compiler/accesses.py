@@ -6,7 +6,7 @@ import functools
 from types import CodeType
 from typing import Any, NamedTuple
 
-from sorus._compiler.bytecode import instructions
+from sorus._compiler.bytecode import Instruction, instructions
 
 # What becomes of the value at the end of an access.
 READ = "read"
@@ -36,7 +36,7 @@ _WHOLE_ATTRIBUTES = frozenset(("__dict__", "__reduce__", "__reduce_ex__", "__get
 _REFLECTION = frozenset(("attrgetter", "methodcaller", "__getattribute__", "__setattr__", "__delattr__"))
 _DICT_READERS = frozenset(("items", "values", "copy", "deepcopy", "dict"))
 _VARIABLES = ("local", "free", "global")
-_END = ("label", None, 0)
+_END: Instruction = ("label", None, 0)
 
 
 class Scan:
@@ -51,16 +51,17 @@ class Scan:
         self.globals: Bases = {}
         self.loose: list[Access] = []
         self.imports: list[str] = []
-        self.nested = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-        self.strings = _strings_in(code.co_consts)
-        count = code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & 4) + bool(code.co_flags & 8)
-        self.parameters = code.co_varnames[:count]
+        self.parameters = parameters_of(code)
 
         self._name, self._all_attributes = code.co_name, all_attributes
         self._read = PROBE if "AttributeError" in code.co_names else READ
         self._code = [*instructions(code), _END, _END, _END, _END]
+        pairs = zip(self._code, self._code[1:])
+        self.strings = _strings_in(
+            [value for (op, value, _), then in pairs if op == "constant" and then[0] != "keywords"]
+        )
         self.rebound = {name for op, name, _ in self._code if op in ("store local", "store free")}
-        for nested in self.nested if code.co_cellvars or code.co_freevars else ():
+        for nested in nested_in(code) if code.co_cellvars or code.co_freevars else ():
             self.rebound |= scan(nested).rebound.intersection(nested.co_freevars)
         self._claimed: set[int] = set()
         position = 0
@@ -238,6 +239,15 @@ class Scan:
             self._add(start, links, WHOLE)
 
 
+def parameters_of(code: CodeType) -> tuple[str, ...]:
+    starred = bool(code.co_flags & 4) + bool(code.co_flags & 8)
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
+
+
+def nested_in(code: CodeType) -> list[CodeType]:
+    return [constant for constant in code.co_consts if type(constant) is CodeType]
+
+
 def _strings_in(constants: Any) -> set[str]:
     strings = {constant for constant in constants if type(constant) is str}
     return strings.union(*(_strings_in(part) for part in constants if type(part) in (tuple, frozenset)))
@@ -245,5 +255,8 @@ def _strings_in(constants: Any) -> set[str]:
 
 @functools.lru_cache(maxsize=4096)
 def scan(code: CodeType, all_attributes: tuple[str, ...] | None = None) -> Scan:
-    """`all_attributes` names the only ones that the code uses without naming them, where that is known."""
+    """`all_attributes` names the only ones that the code uses without naming them, where that is known.
+
+    Equal code objects share a result, so it holds none of them.
+    """
     return Scan(code, all_attributes)

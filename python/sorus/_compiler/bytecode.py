@@ -34,6 +34,7 @@ _PLAIN = {
     "BINARY_SUBSCR": "item", "STORE_SUBSCR": "store item", "DELETE_SUBSCR": "store item", "DUP_TOP": "copy",
     "DUP_TOP_TWO": "copy two", "ROT_TWO": "swap", "ROT_THREE": "swap", "SWAP": "swap", "BINARY_ADD": "add",
     "BINARY_SUBTRACT": "add", "CALL": "call", "CALL_FUNCTION": "call", "CALL_METHOD": "call", "MATCH_CLASS": "match",
+    "CALL_KW": "keywords", "CALL_FUNCTION_KW": "keywords",
     "LOAD_SMALL_INT": "constant", "DICT_MERGE": "unpack dict", "DICT_UPDATE": "unpack dict",
 } | {name: "update" for name in dis.opname if name.startswith("INPLACE_")}  # fmt: skip
 _IGNORED = frozenset(("CACHE", "NOP", "NOT_TAKEN", "RESUME"))
@@ -41,7 +42,7 @@ _IGNORED = frozenset(("CACHE", "NOP", "NOT_TAKEN", "RESUME"))
 
 def instructions(code: CodeType) -> list[Instruction]:
     raw, names = code.co_code, code.co_names
-    labels = set(dis.findlabels(raw))
+    labels = set(dis.findlabels(raw))  # type: ignore[arg-type]
     cells = code.co_cellvars
     if _VERSION >= (3, 11):  # all variables are numbered together
         cells = code.co_varnames + tuple(name for name in cells if name not in code.co_varnames)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from functools import cached_property
-from types import FunctionType, MemberDescriptorType
+from types import BuiltinFunctionType, CodeType, FunctionType, MemberDescriptorType
 from typing import Any
 
 from sorus import _C
 from sorus._compiler import optimizers
-from sorus._compiler.origins import USER, module_of_class, origin_of_module
+from sorus._compiler.origins import COMPILER, USER, module_of_class, origin_of_module
 from sorus._compiler.places import ABSENT, CONTAINERS, bases_of, look_up, namespace_of_class
 
 _IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
@@ -19,6 +19,10 @@ _flags_of = type.__dict__["__flags__"].__get__
 
 def _is_special(name: object) -> bool:
     return type(name) is str and name.startswith("__") and name.endswith("__")
+
+
+def _is_written_in_c(cls: type) -> bool:
+    return bool(_flags_of(cls) & _IMMUTABLE) or type(namespace_of_class(cls).get("__new__")) is BuiltinFunctionType
 
 
 class Class:
@@ -35,12 +39,23 @@ class Class:
         self.is_descriptor = look_up(cls, "__get__") is not ABSENT
         self.is_data_descriptor = self.is_descriptor and look_up(cls, "__set__") is not ABSENT
         self.has_plain_items = issubclass(cls, dict) and look_up(cls, "__getitem__") is dict.__getitem__
-        # What a logger holds has no bearing on a result.
-        self.is_opaque = module_of_class(cls) in ("logging", "typing")
+        self.built_in_bases = [base for base in bases_of(cls)[:-1] if _flags_of(base) & _IMMUTABLE]
+        # What a logger holds, or a compiled function, has no bearing on a result.
+        self.is_opaque = module_of_class(cls) in ("logging", "typing") or module_of_class(cls).startswith(COMPILER)
+        # Nobody replaces the methods of these, and there are many of them.
+        self.is_sealed = self.is_tensor or (self.is_container and not self._user_bases)
         # An extension's class, whose instances hold what cannot be looked at.
-        self.is_foreign = any(_flags_of(base) & _IMMUTABLE for base in self._user_bases)
+        self.is_foreign = any(map(_is_written_in_c, self._user_bases))
         # Library code names the attributes only of such objects, unless it is given the object as an argument.
-        self.derives_from_library = not self.is_tensor and any(b not in self._user_bases for b in self._mutable_bases)
+        self.derives_from_library = not self.is_sealed and any(b not in self._user_bases for b in self._mutable_bases)
+
+    @cached_property
+    def initializer(self) -> CodeType | None:
+        """The code that each new instance runs first, where that is sure and the instances could be state."""
+        method = look_up(self.cls, "__init__")
+        is_candidate = self._user_bases or module_of_class(self.cls).startswith(("sorus.nn.modules.", "sorus.optim."))
+        is_sure = type(method) is FunctionType and look_up(self.cls, "__new__") is object.__new__
+        return method.__code__ if is_candidate and is_sure and not self.is_sealed else None
 
     @cached_property
     def names(self) -> frozenset[str]:
@@ -49,9 +64,9 @@ class Class:
     def look_up(self, name: str) -> Any:
         return look_up(self.cls, name) if name in self.names else ABSENT
 
-    def overridden(self, name: str) -> list[type]:
-        """The bases whose attribute of this name is hidden by another."""
-        return [base for base in self._mutable_bases if name in namespace_of_class(base)][1:]
+    def definers(self, name: str) -> list[type]:
+        """The classes that have an attribute of this name, in the order of lookup."""
+        return [base for base in self._mutable_bases if name in namespace_of_class(base)]
 
     def own_names(self) -> list[str]:
         """The slots, and the attributes that the user's classes define."""

@@ -10,9 +10,10 @@ from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodT
 from typing import Any
 
 from sorus._compiler import optimizers, places
-from sorus._compiler.accesses import READ, Access, Scan, scan
+from sorus._compiler.accesses import READ, WHOLE, Access, Scan, nested_in, scan
 from sorus._compiler.origins import USER, origin_of_namespace
 from sorus._compiler.places import ABSENT, Place
+from sorus._compiler.reach import PLAIN
 from sorus._compiler.walk import ALL_KEYS, Walk
 
 Variables = dict[str, tuple[int, type]]
@@ -21,22 +22,20 @@ Variables = dict[str, tuple[int, type]]
 # What `nn.Module` takes from `__dict__` by a name that the bytecode does not show.
 _MODULE_FILES = ("sorus.nn.modules.module", "sorus.nn.modules._registry")
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
-
-
-def scan_of(code: CodeType, namespace: dict[str, Any]) -> Scan:
-    return scan(code, _REGISTRIES) if namespace.get("__name__") in _MODULE_FILES else scan(code)
+# Ways to make an object without `__init__`.
+_COPYING = ("__new__", "copy", "deepcopy", "load", "loads")
 
 
 class Frames:
     def __init__(self, journal: list[Place]) -> None:
-        self.walk = Walk(journal, self._on_function)
+        self.walk = Walk(journal)
         self.options: list[Place] = []
         self.optimizers: dict[int, tuple[Any, str]] = {}
         self._journal = journal
         self._ran: dict[int, CodeType] = {}
         self._started: dict[tuple[int, int], tuple[Scan, str, dict[str, Any]]] = {}
         self._followed: set[tuple[int, str, int]] = set()
-        self._functions: defaultdict[int, list[tuple[FunctionType, str]]] = defaultdict(list)
+        self._functions: defaultdict[int, list[FunctionType]] = defaultdict(list)
         self._cells: defaultdict[int, dict[tuple[str, int], CellType]] = defaultdict(dict)  # by code
         self._nested: set[int] = set()  # the code of the functions that the call may have made
         self._initialized: set[int] = set()
@@ -51,7 +50,27 @@ class Frames:
 
     def add_root(self, root: Any, path: str) -> None:
         self.walk.escape(root, path)
-        self.walk.settle()
+        self._settle()
+
+    def _settle(self) -> None:
+        walk = self.walk
+        walk.settle()
+        while walk.functions:
+            function = walk.functions.pop()
+            if id(function.__code__) in self._ran:  # what a function holds matters only once it runs
+                self._guard_function(function)
+            else:
+                self._functions[id(function.__code__)].append(function)
+            walk.settle()
+
+    def is_stranger(self, value: Any, code: CodeType) -> bool:
+        """Whether an argument of `code` existed before the call, though the walk has found no way to it."""
+        if id(value) in self.walk.known or id(value) in self._initialized or code.co_name == "__init__":
+            return False
+        initializer = self.walk.class_of(type(value)).initializer
+        if initializer is code:  # a decorator's
+            self._initialized.add(id(value))
+        return initializer is not None and initializer is not code and self._names.isdisjoint(_COPYING)
 
     def was_made(self, value: Any) -> bool:
         """Whether a callable was made during the call, as far as can be told."""
@@ -69,19 +88,20 @@ class Frames:
         walk = self.walk
         started = self._started.get((id(code), id(namespace))) or self._start(code, namespace)
         found, walk.origin, _ = started
-        if code.co_name == "__init__" and found.parameters:
-            self._initialized.add(variables.get(found.parameters[0], (0,))[0])
-        if found.parameters and (first := walk.known.get(variables.get(found.parameters[0], (0,))[0])) is not None:
-            if code.co_name == "step" and walk.class_of(type(first)).is_optimizer:
-                self._enter_step(first)
+        if code.co_name in ("__init__", "step") and found.parameters and found.parameters[0] in variables:
+            identity, cls = variables[found.parameters[0]]
+            if code.co_name == "__init__":
+                self._initialized.add(identity)
+            elif identity in walk.known and walk.class_of(cls).is_optimizer:
+                self._enter_step(walk.known[identity])
         if namespace.get("__name__") == optimizers.MODULE:
-            return walk.settle()
-        for name in found.parameters:
+            return self._settle()
+        for name, accesses in found.arguments.items():
             if name in variables:
-                self._enter_argument(code, name, *variables[name], found.arguments.get(name, []))
+                self._enter_argument(code, name, *variables[name], accesses)
         for name, accesses in found.free.items():
             self._enter_free(code, name, variables.get(name, (id(ABSENT),))[0], accesses)
-        walk.settle()
+        self._settle()
 
     def _is_new(self, code: CodeType, name: str, identity: int) -> bool:
         count = len(self._followed)
@@ -95,13 +115,15 @@ class Frames:
                 value = walk.known[identity]
                 for access in accesses:
                     walk.follow(value, name, access)
-        elif accesses and self._is_new(code, name, id(cls)):
+        elif cls not in PLAIN and self._is_new(code, name, id(cls)):
             # An object made by the call is not state, but its class and what it holds may be.
             known = [base for base in places.bases_of(cls) if walk.knows(base) and walk.class_of(base).is_mutable]
             for access in accesses:
                 if access.method is not None and not access.links:
                     access = Access((access.method,), READ)
-                if access.links:
+                if access.use == WHOLE and not access.links and known and walk.origin is USER:
+                    walk.follow(known[0], known[0].__name__, access)
+                elif access.links:
                     walk.loosen(access, 1)
                     if isinstance(access.links[0], str) and known and not walk.class_of(cls).is_tensor:
                         walk.follow_in_class(known[0], f"{name}.{access.links[0]}", access, 0, is_write=False)
@@ -121,15 +143,16 @@ class Frames:
 
     def _start(self, code: CodeType, namespace: dict[str, Any]) -> tuple[Scan, str, dict[str, Any]]:
         """Follows what does not depend on the frame."""
-        walk, found, origin = self.walk, scan_of(code, namespace), origin_of_namespace(namespace)
+        walk, origin = self.walk, origin_of_namespace(namespace)
+        found = scan(code, _REGISTRIES) if namespace.get("__name__") in _MODULE_FILES else scan(code)
         started = self._started[id(code), id(namespace)] = found, origin, namespace
         if namespace.get("__name__") == optimizers.MODULE:
             return started
         self._ran[id(code)] = code
-        self._nested.update(id(nested) for nested in found.nested)
+        self._nested.update(id(nested) for nested in nested_in(code))
         walk.origin = origin
-        for function, path in self._functions.pop(id(code), ()):
-            self._guard_function(function, path)
+        for function in self._functions.pop(id(code), ()):
+            self._guard_function(function)
         if origin is USER:
             if set(found.free) - {"__class__"} and not self._cells[id(code)] and id(code) not in self._nested:
                 self._search_for_functions(code)
@@ -160,26 +183,19 @@ class Frames:
         """A closure was called that something written in C holds. The search is slow, and seldom needed."""
         for function in gc.get_referrers(code):
             if type(function) is FunctionType:
-                self._guard_function(function, code.co_name)
+                self._guard_function(function)
 
-    def _on_function(self, function: FunctionType, path: str) -> None:
-        """What a function holds matters only once it runs."""
-        if id(function.__code__) in self._ran:
-            self._guard_function(function, path)
-        else:
-            self._functions[id(function.__code__)].append((function, path))
-
-    def _guard_function(self, function: FunctionType, path: str) -> None:
+    def _guard_function(self, function: FunctionType) -> None:
         walk, code = self.walk, function.__code__
         if origin_of_namespace(function.__globals__) is USER:
-            walk.read(walk.snapshot.take(places.Function, function, "__defaults__", f"the defaults of {path}"))
+            walk.read(walk.snapshot.take(places.Function, function, "__defaults__", f"the defaults of {code.co_name}"))
         self._add_cells(code, dict(zip(code.co_freevars, function.__closure__ or ())))
 
     def _add_cells(self, code: CodeType, cells: dict[str, CellType]) -> None:
         """The functions that the code makes share some of its cells."""
         if cells:
             self._cells[id(code)].update(((name, id(cell)), cell) for name, cell in cells.items())
-            for nested in scan(code).nested:
+            for nested in nested_in(code):
                 self._add_cells(nested, {name: cells[name] for name in nested.co_freevars if name in cells})
 
     def _enter_step(self, optimizer: Any) -> None:

@@ -12,20 +12,22 @@ from collections.abc import Iterable, Iterator
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from sorus import _C
 from sorus._compiler import optimizers, places
-from sorus._compiler.frames import Frames, Variables, scan_of
+from sorus._compiler.accesses import parameters_of
+from sorus._compiler.frames import Frames, Variables
+from sorus._compiler.origins import COMPILER
 from sorus._compiler.places import ABSENT, Place
+from sorus._compiler.reach import PLAIN
 
 __all__ = ["Collector", "Found", "Region", "current"]
 
 T = TypeVar("T")
 
-# How the frames of a module are treated, where not as ordinary code. The last two cover all that they call.
-_IGNORED, _IMPORT, _OUTPUT = "ignored", "import", "output"
+# How the frames of a module are treated, where not as ordinary code. All but the first cover all that they call.
+_IGNORED, _IMPORT, _OUTPUT, _FILE = "ignored", "import", "output", "file"
 _TREATMENTS = {
     "importlib._bootstrap": _IMPORT, "_frozen_importlib": _IMPORT, "logging": _OUTPUT, "warnings": _OUTPUT,
-    "_py_warnings": _OUTPUT, "traceback": _OUTPUT, "copyreg": _IGNORED,
+    "_py_warnings": _OUTPUT, "traceback": _OUTPUT, "copyreg": _IGNORED, "sorus._serialization": _FILE,
 }  # fmt: skip
 
 
@@ -41,7 +43,8 @@ def current() -> Collector | None:
 
 
 class Found(NamedTuple):
-    guards: _C.Guards
+    guards: Any
+    """A `_C.Guards`, whose `holds()` says whether all that the call depended on is as it was."""
     tensors: list[Any]
     """Those that were reached, all of which existed before the call."""
     changed: str | None
@@ -184,6 +187,7 @@ class Collector:
         changes = [place for place in places.changed_among(journal) if id(place.owner) not in region.scratch]
         changes = [place for place in changes if not _is_import(place)]
         stores = [p for p in journal if (p.is_stored or p.is_tallied) and id(p.owner) not in region.scratch]
+        stores += scope.walk.snapshot.items_at(scope.walk.stored_keys)
         region.dropped = [each for inner in dropped for each in (inner, *inner.dropped)]
         region.reached, region.changes = set(scope.walk.known), changes
         region.written = changes + stores + [place for inner in dropped for place in inner.written]
@@ -242,26 +246,35 @@ class Collector:
         self._has_seen_events = True
         if self._forward is not None:
             self._forward(frame, event, argument)
-        if self._skipped is not None:
-            if frame is self._skipped and event == "return":
-                self._skipped = None
-                if type(argument) is ModuleType:
-                    self._scope.frames.add_root(argument, argument.__name__)
-        elif not self._is_paused and (event == "call" or event == "c_call"):
-            treatment = (self._treatments.get(id(frame.f_globals)) or self._classify(frame.f_globals))[0]
-            if treatment is _IGNORED:
-                return
-            if event == "c_call":
-                self._scope.walk.outside.on_builtin(argument, frame)
-            elif treatment is None:
-                self._enter(frame)
-            else:
-                self._skipped = frame
-                self._scope.walk.outside.has_output |= treatment is _OUTPUT
+        try:
+            if self._skipped is not None:
+                if frame is self._skipped and event == "return":
+                    self._skipped = None
+                    if type(argument) is ModuleType:
+                        self._scope.frames.add_root(argument, argument.__name__)
+            elif not self._is_paused and (event == "call" or event == "c_call"):
+                self._on_call(frame, argument)
+        except Exception as error:  # it would be raised in the user's code, which has done nothing wrong
+            self._scope.walk.outside.note(f"state that could not be inspected ({type(error).__name__}: {error})")
+
+    def _on_call(self, frame: FrameType, builtin: Any) -> None:
+        treatment = (self._treatments.get(id(frame.f_globals)) or self._classify(frame.f_globals))[0]
+        if treatment is _IGNORED:
+            return
+        outside = self._scope.walk.outside
+        if builtin is not None:
+            outside.on_builtin(builtin, frame)
+        elif treatment is None:
+            self._enter(frame)
+        else:
+            self._skipped = frame
+            outside.has_output |= treatment is _OUTPUT
+            if treatment is _FILE:
+                outside.note(f"sorus.{frame.f_code.co_name}()")
 
     def _classify(self, namespace: dict[str, Any]) -> tuple[str | None, dict[str, Any]]:
         name = str(namespace.get("__name__"))
-        treatment = _IGNORED if name.startswith("sorus._compiler") else _TREATMENTS.get(name)
+        treatment = _IGNORED if name.startswith(COMPILER) else _TREATMENTS.get(name)
         result = self._treatments[id(namespace)] = treatment, namespace
         return result
 
@@ -269,13 +282,18 @@ class Collector:
         scope, code, namespace = self._scope, frame.f_code, frame.f_globals
         if frame in scope.walk.outside.generators:
             scope.walk.outside.note(f"the generator {scope.walk.outside.generators[frame]}")
-        values = frame.f_locals
-        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + 2] + code.co_freevars
-        variables = {name: (id(value := values[name]), type(value)) for name in names if name in values}
+        values, parameters = frame.f_locals, parameters_of(code)
+        variables = {n: (id(value := values[n]), type(value)) for n in parameters + code.co_freevars if n in values}
+        is_first_of_region = scope.region is not None and not scope.region.calls
+        for name in parameters:
+            value = values.get(name)
+            if is_first_of_region:
+                scope.frames.add_root(value, name)
+            elif type(value) not in PLAIN and scope.frames.is_stranger(value, code):
+                scope.frames.add_root(value, name)
+                if scope.region is not None:
+                    scope.region.roots.append(value)
         if scope.region is not None:
-            if not scope.region.calls:
-                for name in scan_of(code, namespace).parameters:
-                    scope.frames.add_root(values.get(name), name)
             scope.region.calls.append((code, namespace, variables))
         scope.frames.enter(code, namespace, variables)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import _io
 import _random
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from types import FrameType, GeneratorType, ModuleType
 from typing import Any
 
@@ -15,16 +15,16 @@ from sorus._compiler.places import ABSENT, look_up
 _IMPURE_MODULES = frozenset(("time", "posix", "select", "_socket", "_posixsubprocess", "_uuid", "resource"))
 _IMPURE_CLASSES = frozenset(("_socket", "_queue", "_sqlite3", "sqlite3", "mmap"))
 _HARMLESS = frozenset(("fspath", "getpid", "getcwd", "cpu_count", "uname", "_path_normpath", "_path_splitroot_ex"))
-_IMPURE_FUNCTIONS = frozenset(("open", "input", "breakpoint"))
+_IMPURE_FUNCTIONS = frozenset(("open", "input", "breakpoint", "fromfile", "start_new_thread", "start_joinable_thread"))
 _OUTPUT = frozenset(("print", "warn", "warn_explicit", "write", "writelines", "flush", "truncate", "sleep"))
 _CLOCK_METHODS = frozenset(("now", "utcnow", "today"))
 
 
 class Outside:
-    def __init__(self, knows: Callable[[Any], bool]) -> None:
+    def __init__(self, known: Container[int]) -> None:
         self.has_output = False  # or may have: it printed, logged, or ran code that cannot be looked into
         self.generators: dict[FrameType, str] = {}  # the frames of those that existed before, and their paths
-        self._knows = knows
+        self._known = known
         self._source: str | None = None
         self._random_states: list[tuple[Callable[[], Any], Any, str]] = []
         self._to_restore: list[tuple[Callable[[Any], Any], Any]] = []
@@ -57,19 +57,19 @@ class Outside:
                 self.has_output = True
             elif module in _IMPURE_MODULES and name not in _HARMLESS:
                 self.note(f"{'os' if module == 'posix' else module}.{name}()")
-            elif name in _IMPURE_FUNCTIONS and module in ("builtins", "io", "_io"):
+            elif name in _IMPURE_FUNCTIONS and origin_of_module(module) is not USER:
                 self.note(f"{name}()")
             elif module != "builtins" and origin_of_module(module) is USER:
                 self.has_output = True
         elif issubclass(cls, _io._IOBase):
             if name in _OUTPUT:
                 self.has_output = True
-            elif name.startswith("read") and (cls not in (_io.BytesIO, _io.StringIO) or self._knows(owner)):
+            elif name.startswith("read") and (cls not in (_io.BytesIO, _io.StringIO) or id(owner) in self._known):
                 self.note("reading a file")
         elif issubclass(cls, _random.Random):
             is_shared = owner is getattr(sys.modules.get("random"), "_inst", None)
             is_seeded_by_chance = name == "seed" and caller is not None and caller.f_locals.get("a") is None
-            if is_shared or is_seeded_by_chance or self._knows(owner):
+            if is_shared or is_seeded_by_chance or id(owner) in self._known:
                 self.note("the random module")
         elif name in _CLOCK_METHODS and issubclass(cls, type):
             self.note(f"{function.__qualname__}()")

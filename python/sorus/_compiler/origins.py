@@ -9,6 +9,7 @@ from typing import Any
 USER = "user"  # installed packages too
 LIBRARY = "library"  # Sorus, NumPy and the standard library, whose globals count as constant
 
+COMPILER = "sorus._compiler"
 _STANDARD_FOLDER = os.path.dirname(os.__file__)
 
 
@@ -19,6 +20,10 @@ def origin_of_namespace(namespace: dict[str, Any]) -> str:
         return LIBRARY
     is_standard = package in sys.stdlib_module_names and (type(file) is not str or file.startswith(_STANDARD_FOLDER))
     return LIBRARY if is_standard else USER
+
+
+def is_installed(namespace: dict[str, Any]) -> bool:
+    return "-packages" in str(namespace.get("__file__"))
 
 
 def origin_of_module(name: object) -> str:

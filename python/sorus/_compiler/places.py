@@ -29,15 +29,20 @@ MAX_ARRAY_BYTES = 1 << 20
 _ITEM_SAMPLES = 256
 _ARRAY_SAMPLES = 4096
 
+_Guards: Any = _C.Guards  # its stub has no members
+
 CONTAINERS = (list, dict, set, deque, bytearray, array.array)
 
 
 class Place:
-    __slots__ = ("entries", "is_read", "is_stored", "is_tallied", "key", "onward", "owner", "path", "value")
+    __slots__ = (
+        "entries", "is_read", "is_stored", "is_tallied", "key", "onward", "owner", "path", "takes_anything", "value",
+    )  # fmt: skip
 
     def __init__(self, owner: Any, key: Any, value: Any, path: str, *entries: Entry) -> None:
         self.owner, self.key, self.value, self.path, self.entries = owner, key, value, path, entries
         self.is_read = self.is_stored = self.is_tallied = False
+        self.takes_anything = False  # it is appended to, and so is a tally whatever the items are
         self.onward: list[Any] = []  # the accesses that went on from `value`, trusting it to stay
 
     def now(self) -> Iterable[Any]:
@@ -236,8 +241,8 @@ class Array(Place):
             sys.modules["numpy"].copyto(self.owner, self.value)
 
 
-def guards_of(places: Iterable[Place]) -> _C.Guards:
-    return _C.Guards(tuple(entry for place in places for entry in place.entries), ABSENT)
+def guards_of(places: Iterable[Place]) -> Any:
+    return _Guards(tuple(entry for place in places for entry in place.entries), ABSENT)
 
 
 def changed_among(places: Sequence[Place]) -> list[Place]:

@@ -29,8 +29,8 @@ _PARTS: dict[Any, tuple[str, ...]] = {
     property: ("fget", "fset", "fdel"),
     functools.partial: ("func", "args", "keywords"),
 }
-_VIEWS = (MappingProxyType, *(type(view) for d in ({}, collections.OrderedDict()) for view in (d.keys(), d.items())),
-          type({}.values()), type(collections.OrderedDict().values()))  # fmt: skip
+_DICTS: tuple[dict[Any, Any], ...] = ({}, collections.OrderedDict())
+_VIEWS = (MappingProxyType, *(type(view) for each in _DICTS for view in (each.keys(), each.values(), each.items())))
 _CACHE = type(functools.cache(len))
 
 

@@ -6,7 +6,7 @@ import numbers
 from collections.abc import Iterable
 from typing import Any
 
-from sorus._compiler.places import ABSENT, CONTENTS, Contents, Item, Place, changed_among
+from sorus._compiler.places import ABSENT, CONTENTS, Item, Place, changed_among
 
 
 def is_countable(value: Any) -> bool:
@@ -50,6 +50,11 @@ class Snapshot:
         places = self.find(other.owner, other.key), self.find(other.owner, CONTENTS)
         return any(place is not None and place.is_read for place in places)
 
+    def items_at(self, keys: set[Any]) -> list[Place]:
+        """The entries with these keys in all the dicts that were used."""
+        dicts = {id(place.owner): place for place in self.places if issubclass(type(place.owner), dict)}.values()
+        return [Item(p.owner, key, f"[{key!r}]") for key in keys for p in dicts if dict.__contains__(p.owner, key)]
+
     def changes(self) -> list[Place]:
         return changed_among(self.places)
 
@@ -57,7 +62,7 @@ class Snapshot:
         """Whether a place that changed was only added to."""
         if not place.is_tallied or place.is_stored or self.reads(place):
             return False
-        return type(place) is Contents or all(map(is_countable, place.now()))
+        return place.takes_anything or all(map(is_countable, place.now()))
 
     def to_guard(self) -> Iterable[Place]:
         """A store that changed nothing is guarded too: it would have an effect once the value is another."""

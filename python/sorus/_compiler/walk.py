@@ -13,7 +13,6 @@ import functools
 import operator
 import os
 from collections import deque
-from collections.abc import Callable
 from types import BuiltinFunctionType, CellType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
@@ -21,29 +20,38 @@ from sorus._compiler import optimizers, places, reach
 from sorus._compiler.accesses import CALL, GROW, PROBE, READ, STORE, TALLY, WHOLE, Access
 from sorus._compiler.classes import Class
 from sorus._compiler.impurity import Outside
-from sorus._compiler.origins import LIBRARY, USER, origin_of_namespace
+from sorus._compiler.origins import LIBRARY, USER, is_installed, origin_of_namespace
 from sorus._compiler.places import ABSENT, CONTENTS, Place
 from sorus._compiler.reach import PLAIN
 from sorus._compiler.snapshot import Snapshot, is_countable
 
 ALL_KEYS = "<all keys>"
 _ALL = Access((), WHOLE)
+_MAX_OBJECTS = 100_000
+
+
+def _writes(access: Access, index: int) -> bool:
+    """Whether it replaces what its first `index` links lead to."""
+    return index == len(access.links) and access.use in (STORE, TALLY)
 
 
 class Walk:
-    def __init__(self, journal: list[Place], on_function: Callable[[FunctionType, str], None]) -> None:
+    def __init__(self, journal: list[Place]) -> None:
         self.snapshot = Snapshot(journal)
-        self.outside = Outside(self.knows)
         self.known: dict[int, Any] = {id(os.environ): os.environ}  # `os.getenv` finds it among its own globals
         self.paths: dict[int, str] = {id(os.environ): "os.environ"}
+        self.outside = Outside(self.known)
         self.tensors: list[Any] = []
+        self.functions: list[FunctionType] = []  # those that have escaped, for the caller to take
+        self.stored_keys: set[Any] = set()  # as in `group["lr"] = value`, where the dict could be any
         self.origin = USER  # of the code whose accesses are being followed
-        self._on_function = on_function
         self._classes: dict[int, Class] = {}
         self._escaped: set[int] = set()
         self._queue: deque[Any] = deque()
-        self._loose: dict[tuple[Access, str], None] = {}
-        self._holders: list[tuple[Any, Class, Any]] = []  # escaped objects that can have attributes
+        self._followed_in_classes: set[tuple[Any, ...]] = set()
+        # By origin: the loose accesses, and the escaped objects whose attributes they may mean.
+        self._loose: dict[str, dict[Access, None]] = {USER: {}, LIBRARY: {}}
+        self._holders: dict[str, list[tuple[Any, Class, Any]]] = {USER: [], LIBRARY: []}
         self._groups: dict[int, dict[str, Any]] = {}  # of the built-in optimizers
         self._keys: set[str] = set()  # the strings that the user's code may take as keys of those groups
 
@@ -90,7 +98,7 @@ class Walk:
     def through(self, place: Place, path: str, access: Access, index: int) -> None:
         """`place` is what the first `index` links of the access lead to."""
         value = place.value
-        if index == len(access.links) and access.use in (STORE, TALLY):
+        if _writes(access, index):
             place.path = path
             if access.use == TALLY and is_countable(value):
                 place.is_tallied = True
@@ -126,14 +134,14 @@ class Walk:
     def _follow_attribute(self, owner: Any, path: str, access: Access, index: int) -> None:
         name: Any = access.links[index]
         take, info = self.snapshot.take, self.class_of(type(owner))
-        is_write = index + 1 == len(access.links) and access.use in (STORE, TALLY)
+        is_write = _writes(access, index + 1)
         if info.is_class:
             if self.class_of(owner).is_mutable:
                 self.follow_in_class(owner, path, access, index, is_write)
             if places.look_up(owner, name) is ABSENT or not self.class_of(owner).is_mutable:
                 self._give_up(owner, path, access, index)
             return
-        if info.is_opaque or (info.is_tensor and name in info.names and name not in owner.__dict__):
+        if info.is_opaque or (info.is_sealed and name in info.names):
             return self._give_up(owner, path, access, index)
         found = info.look_up(name)
         instance = take(places.Instance, owner, None, self.paths[id(owner)])
@@ -155,17 +163,19 @@ class Walk:
             self._give_up(owner, path, access, index)
 
     def follow_in_class(self, cls: type, path: str, access: Access, index: int, is_write: bool) -> None:
+        if (key := (id(cls), access, index, is_write, self.origin)) in self._followed_in_classes:
+            return
+        self._followed_in_classes.add(key)
         name: Any = access.links[index]
         place = self.snapshot.take(places.ClassAttribute, cls, name, path)
-        is_last = index + 1 == len(access.links)
-        if is_write or not (
-            self.class_of(type(place.value)).is_descriptor or (is_last and access.use in (STORE, TALLY))
-        ):
+        is_method = self.class_of(type(place.value)).is_descriptor
+        if is_write or not (is_method or _writes(access, index + 1)):
             self.through(place, path, access, index + 1)
         else:
             self.read(place)
             self.loosen(access, index + 1)
-        for base in self.class_of(cls).overridden(name):  # `super()` finds these
+        # `super()` finds the later ones. The first is where a change through another class would be recorded.
+        for base in self.class_of(cls).definers(name)[is_write or is_method :]:
             self.read(self.snapshot.take(places.ClassAttribute, base, name, path))
 
     def _give_up(self, owner: Any, path: str, access: Access, index: int) -> None:
@@ -177,7 +187,8 @@ class Walk:
 
     def _use(self, value: Any, path: str, access: Access) -> None:
         if access.use == GROW and self._can_only_grow(value, access.method):
-            self.snapshot.take(places.Contents, value, CONTENTS, path).is_tallied = True
+            place = self.snapshot.take(places.Contents, value, CONTENTS, path)
+            place.is_tallied, place.takes_anything = True, place.takes_anything or access.method is not None
         elif access.use == GROW and access.method is not None:
             self._follow_attribute(value, f"{path}.{access.method}", Access((access.method,), CALL), 0)
         else:
@@ -210,8 +221,9 @@ class Walk:
     def loosen(self, access: Access, index: int) -> None:
         """The links from `index` on start from an object that is not known, and may be any that has escaped."""
         links, use, method = access
-        if use == TALLY and links and not isinstance(links[-1], str):
-            links, use = links[:-1], GROW
+        if use in (STORE, TALLY) and links and not isinstance(links[-1], str):
+            self.stored_keys.add(links[-1][0])
+            links, use = links[:-1], GROW if use == TALLY else READ
         for position in range(index, len(links)):
             if isinstance(links[position], str):
                 is_last = position + 1 == len(links)
@@ -222,22 +234,24 @@ class Walk:
             self._add_loose(_ALL)
 
     def _add_loose(self, access: Access) -> None:
-        if (access, self.origin) not in self._loose:
-            self._loose[access, self.origin] = None
-            for holder in tuple(self._holders):
+        if access not in self._loose[self.origin]:
+            self._loose[self.origin][access] = None
+            for holder in tuple(self._holders[self.origin]):
                 self._try_loose(access, *holder)
 
     def _try_loose(self, access: Access, value: Any, info: Class, namespace: Any) -> None:
-        if self.origin is LIBRARY and not info.derives_from_library:
-            return
         if access is _ALL:
-            return None if info.is_tensor else self._read_all_attributes(value, self.paths[id(value)])
+            is_left_out = info.is_tensor or (type(value) is ModuleType and is_installed(namespace))
+            return None if is_left_out else self._read_all_attributes(value, self.paths[id(value)])
         name = access.links[0]
         if name in namespace:
             # `optimizer.step()` says nothing about a counter that another object calls `step`.
             if access.use == CALL and type(namespace[name]) in PLAIN:
                 return
-        elif info.is_tensor if name in info.names else access.use not in (PROBE, STORE, TALLY):
+        elif name in info.names:
+            if info.is_sealed or (self.origin is LIBRARY and str(name).startswith("__")):
+                return
+        elif access.use not in (PROBE, STORE, TALLY) or self.origin is LIBRARY:
             return
         self._follow_attribute(value, f"{self.paths[id(value)]}.{name}", access, 0)
 
@@ -271,10 +285,15 @@ class Walk:
             value = self._queue.popleft()
             path, info = self.paths[id(value)], self.class_of(type(value))
             self.origin = USER
-            if info.is_class:
+            if len(self.known) > _MAX_OBJECTS:
+                self.outside.note(f"more than {_MAX_OBJECTS:,} Python objects, which are too many to check")
+                self._queue.clear()
+            elif info.is_class:
                 self._open_class(value, path)
             elif not info.is_opaque:
                 self._open(value, info, path)
+            elif (namespace := places.namespace_of(value)) is not ABSENT:  # such as a compiled function
+                self.escape(namespace.get("__wrapped__"), path)
 
     def _open_class(self, cls: type, path: str) -> None:
         info = self.class_of(cls)
@@ -288,7 +307,7 @@ class Walk:
     def _open(self, value: Any, info: Class, path: str) -> None:
         cls = type(value)
         if cls is FunctionType:
-            self._on_function(value, path)
+            self.functions.append(value)
         elif cls is CellType:
             self.read(self.snapshot.take(places.Cell, value, None, path))
         elif id(value) in self._groups:
@@ -307,19 +326,20 @@ class Walk:
             self.outside.on_object(value, path)
             self.outside.has_output |= info.is_foreign
         if not info.is_tensor:
-            for base in places.bases_of(cls):
+            for base in info.built_in_bases:
                 for part in reach.parts_of(value, base):
                     self.escape(part, f"{path}[...]" if base is tuple else path)
             if info.is_mutable:
                 self.escape(cls, cls.__name__)
         namespace = places.namespace_of(value)
-        if info.is_mutable or namespace is not ABSENT:
+        if namespace is not ABSENT or (info.is_mutable and not info.is_sealed):
             self._add_holder(value, info, () if namespace is ABSENT else namespace)
 
     def _add_holder(self, value: Any, info: Class, namespace: Any) -> None:
-        self._holders.append((value, info, namespace))
-        for access, self.origin in tuple(self._loose):  # noqa: B020
-            self._try_loose(access, value, info, namespace)
+        for self.origin in (USER, LIBRARY) if info.derives_from_library else (USER,):  # noqa: B020
+            self._holders[self.origin].append((value, info, namespace))
+            for access in tuple(self._loose[self.origin]):
+                self._try_loose(access, value, info, namespace)
 
     def read_contents(self, container: Any, path: str) -> None:
         for place in self.snapshot.of(container):
