@@ -2,6 +2,9 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
+
+#include "sorus/list_view.h"
 
 namespace sorus::memory {
 
@@ -25,5 +28,29 @@ void set_limit(std::optional<int64_t> bytes);
 
 /// Gives idle memory back to the system.
 void empty_cache();
+
+/// A buffer that is live from `lower` up to, but not including, `upper`.
+struct Interval {
+  int64_t lower;
+  int64_t upper;
+  int64_t size;
+};
+
+struct OffsetOptions {
+  /// Every offset is a multiple of it, and every size counts as rounded up to it.
+  int64_t alignment = 1;
+  /// No buffer may end above it. Without one, the buffers are packed as low as the work limit allows.
+  std::optional<int64_t> capacity;
+  /// Lists of indices. Each buffer of a list starts where the one before it ends, and keeps its own lifetime.
+  std::vector<std::vector<int64_t>> groups;
+  /// Bounds the work after a first quick placement, in steps that take about a nanosecond. The default is 2e10 with a
+  /// capacity; without one it is 6000 for each buffer, and 3e7 at least.
+  std::optional<int64_t> work_limit;
+};
+
+/// An offset for each buffer, such that buffers that are live together do not overlap. The result depends on the
+/// arguments alone. Throws `OutOfMemoryError` if no placement fits the capacity, and `Error` if the work limit is
+/// reached before that is decided.
+std::vector<int64_t> plan_offsets(ListView<Interval> buffers, const OffsetOptions& options = {});
 
 }  // namespace sorus::memory

@@ -1,12 +1,15 @@
-"""The pool that holds all tensors and workspaces, apart from memory shared by another library."""
+"""The pool that holds all tensors and workspaces, apart from memory shared by another library, and the static
+memory planner."""
 
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterable
+from typing import SupportsIndex
 
 from sorus import _C
 
-__all__ = ["empty_cache", "reset_peak_stats", "set_limit", "stats"]
+__all__ = ["empty_cache", "plan_offsets", "reset_peak_stats", "set_limit", "stats"]
 
 
 def stats() -> dict[str, int]:
@@ -30,3 +33,67 @@ def set_limit(limit: int | None) -> None:
 def empty_cache() -> None:
     """Gives idle memory back to the system."""
     _C.empty_cache()
+
+
+def plan_offsets(
+    buffers: Iterable[Iterable[SupportsIndex]],
+    capacity: int | None = None,
+    *,
+    alignment: int = 1,
+    groups: Iterable[Iterable[SupportsIndex]] = (),
+    work_limit: int | None = None,
+) -> list[int]:
+    """An offset for each `(lower, upper, size)`, such that buffers that are live together do not overlap.
+
+    A buffer is live from `lower` up to, but not including, `upper`. The result depends on the arguments alone.
+
+    Args:
+        capacity: No buffer may end above it. Without one, the buffers are packed as low as the work limit allows.
+        alignment: Every offset is a multiple of it, and every size counts as rounded up to it.
+        groups: Lists of indices. Each buffer of a list starts where the one before it ends, and keeps its own lifetime.
+        work_limit: Bounds the work after a first quick placement, in steps that take about a nanosecond. The default is
+            2e10 with a capacity; without one it is 6000 for each buffer, and 3e7 at least.
+
+    Raises:
+        OutOfMemoryError: No placement fits the capacity.
+        RuntimeError: The work limit was reached before that was decided.
+    """
+    return _C.plan_offsets(
+        [_interval(buffer, index) for index, buffer in enumerate(buffers)],
+        _limit(capacity, "capacity"),
+        _int64(alignment, "alignment"),
+        [_indices(group) for group in groups],
+        _limit(work_limit, "work_limit"),
+    )
+
+
+def _int64(value: SupportsIndex, name: str, *, saturate: bool = False) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"plan_offsets: {name} must be an integer, got {value!r}") from None
+    if saturate:
+        number = min(number, 2**63 - 1)
+    if not -(2**63) <= number < 2**63:
+        raise ValueError(f"plan_offsets: {name} must fit in 64 bits, got {number}")
+    return number
+
+
+def _limit(value: int | None, name: str) -> int | None:
+    return None if value is None else _int64(value, name, saturate=True)
+
+
+def _interval(buffer: Iterable[SupportsIndex], index: int) -> tuple[int, int, int]:
+    try:
+        lower, upper, size = buffer
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"plan_offsets: buffer {index} must be (lower, upper, size), got {buffer!r}") from None
+    name = f"each value of buffer {index}"
+    return _int64(lower, name), _int64(upper, name), _int64(size, name)
+
+
+def _indices(group: Iterable[SupportsIndex]) -> list[int]:
+    if not isinstance(group, Iterable):
+        raise TypeError(f"plan_offsets: a group must be a list of indices, got {group!r}")
+    return [_int64(index, "an index in a group") for index in group]
