@@ -408,6 +408,32 @@ def test_vector_math_over_the_whole_range(name):
 
 
 @pytest.mark.kernels
+@pytest.mark.parametrize("name", "exp expm1 log log1p tanh sigmoid sin cos".split())
+def test_float64_vector_math_over_the_whole_range(name):
+    """Within 4 ulp of PyTorch, whose own error is up to one."""
+    patterns = np.random.default_rng(0).integers(0, 2**64, 50_000, dtype=np.uint64).view(np.float64)
+    moderate = [randn(20_000, dtype=np.float64) * scale for scale in (0.5, 10, 400, 1e8)]
+    x = np.concatenate([patterns, *moderate, np.arange(2000) * (np.pi / 2), [-0.0, -1.0, np.inf, -np.inf, 5e-324]])
+    ours = getattr(sorus, name)(sorus.from_numpy(x)).numpy()
+    expected = getattr(torch, name)(torch.from_numpy(x)).numpy()
+    finite = np.isfinite(expected)
+    np.testing.assert_array_equal(ours[~finite], expected[~finite])
+    assert (np.abs(ours[finite] - expected[finite]) / np.spacing(np.abs(expected[finite]))).max() <= 4
+    assert (np.signbit(ours) == np.signbit(expected))[finite].all()
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32])
+def test_rows_of_every_length_in_place(dtype):
+    for length in range(1, 70):
+        x, y = (randint(-(2**31), 2**31, 40, 70, seed=seed).astype(dtype) for seed in range(2))
+        ours = sorus.tensor(x)
+        ours[:, :length].mul_(sorus.from_numpy(y)[:, :1]).sub_(sorus.from_numpy(y)[0, :length])
+        x[:, :length] = x[:, :length] * y[:, :1] - y[0, :length]
+        np.testing.assert_array_equal(ours.numpy(), x)
+
+
+@pytest.mark.kernels
 def test_powers_are_rounded_from_float64():
     base, exponent = np.exp(randn(4000) * 3), randn(4000, seed=1) * 3
     ours = (sorus.from_numpy(base) ** sorus.from_numpy(exponent)).numpy()

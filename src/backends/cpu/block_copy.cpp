@@ -33,6 +33,9 @@ void BlockCopy::operator()(const char* source, BlockStrides from, char* target, 
   if (rows == 1 || (from.row == columns * from.column && to.row == columns * to.column)) {
     return copy_run(source, from.column, target, to.column, rows * columns);
   }
+  // The loops are fastest along the target's memory.
+  if (to.row == 1 && to.column > 1)
+    return (*this)(source, {from.row, from.column}, target, {to.row, to.column}, columns, rows);
   if (move_block_ != nullptr) return move_block_(source, from, target, to, rows, columns);
   avoid_short_rows(from, to, rows, columns, 8);
   for (int64_t row = 0; row < rows; ++row) {

@@ -1,4 +1,5 @@
 // The vector loops of conversions, copies and transposes.
+#include <cmath>
 #include <cstring>
 
 #include "backends/cpu/block_copy.h"
@@ -16,7 +17,7 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-constexpr int64_t kChunk = 64;
+constexpr int64_t kChunk = 32;
 /// The longest side of a square that is transposed in registers.
 [[maybe_unused]] constexpr int64_t kSquare = 16;
 
@@ -52,6 +53,47 @@ HWY_INLINE void convert_chunk<float, Float16>(const float* HWY_RESTRICT source, 
   auto* halves = reinterpret_cast<hwy::float16_t*>(target);
   for (int64_t i = 0; i < kChunk; i += hn::Lanes(kWide)) {
     hn::StoreU(hn::DemoteTo(kHalf, hn::LoadU(kWide, source + i)), kHalf, halves + i);
+  }
+}
+
+constexpr hn::RebindToSigned<hn::ScalableTag<float>> kWideBits;
+constexpr hn::Rebind<uint16_t, hn::ScalableTag<float>> kHalfBits;
+constexpr hn::Rebind<uint8_t, hn::ScalableTag<float>> kBytes;
+
+template <>
+HWY_INLINE void convert_chunk<BFloat16, float>(const BFloat16* HWY_RESTRICT source, float* HWY_RESTRICT target) {
+  const auto* halves = reinterpret_cast<const uint16_t*>(source);
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < kChunk; i += hn::Lanes(kWide)) {
+    const auto bits = hn::PromoteTo(kWideBits, hn::LoadU(kHalfBits, halves + i));
+    hn::StoreU(hn::BitCast(kWide, hn::ShiftLeft<16>(bits)), kWide, target + i);
+  }
+}
+
+template <>
+HWY_INLINE void convert_chunk<float, BFloat16>(const float* HWY_RESTRICT source, BFloat16* HWY_RESTRICT target) {
+  const hn::RebindToUnsigned<decltype(kWide)> words;
+  const hn::Repartition<uint16_t, decltype(kWide)> halves;
+  // The result is in the upper half of each word.
+  const auto rounded = [&](const float* values) HWY_ATTR {
+    const auto x = hn::LoadU(kWide, values);
+    const auto bits = hn::BitCast(words, x);
+    const auto sum = bits + hn::Set(words, 0x7FFF) + (hn::ShiftRight<16>(bits) & hn::Set(words, 1));
+    return hn::BitCast(halves, hn::IfThenElse(x == x, hn::BitCast(kWide, sum), hn::Set(kWide, NAN)));
+  };
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < kChunk; i += hn::Lanes(halves)) {
+    const auto both = hn::ConcatOdd(halves, rounded(source + i + hn::Lanes(kWide)), rounded(source + i));
+    hn::StoreU(both, halves, reinterpret_cast<uint16_t*>(target) + i);
+  }
+}
+
+template <>
+HWY_INLINE void convert_chunk<bool, float>(const uint8_t* HWY_RESTRICT source, float* HWY_RESTRICT target) {
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < kChunk; i += hn::Lanes(kWide)) {
+    const auto is_false = hn::PromoteTo(kWideBits, hn::LoadU(kBytes, source + i)) == hn::Zero(kWideBits);
+    hn::StoreU(hn::IfThenZeroElse(hn::RebindMask(kWide, is_false), hn::Set(kWide, 1)), kWide, target + i);
   }
 }
 
@@ -95,10 +137,14 @@ template <class From, class To>
 void convert(const void* source, int64_t source_stride, void* target, int64_t target_stride, int64_t count) {
   const auto* from = static_cast<const Stored<From>*>(source);
   auto* to = static_cast<To*>(target);
-  if (source_stride == 1 && target_stride == 1) {
-    for (; count >= kChunk; count -= kChunk, from += kChunk, to += kChunk) convert_chunk<From, To>(from, to);
+  if (source_stride != 1 || target_stride != 1 || count < kChunk) {
+    return convert_run<From, To>(from, source_stride, to, target_stride, count);
   }
-  convert_run<From, To>(from, source_stride, to, target_stride, count);
+  // The last chunk overlaps the one before it.
+  for (int64_t next = 0; next < count; next += kChunk) {
+    const int64_t first = HWY_MIN(next, count - kChunk);
+    convert_chunk<From, To>(from + first, to + first);
+  }
 }
 
 Converter find_converter(DType from, DType to) {

@@ -127,17 +127,22 @@ struct Body;
 #undef SORUS_FORMULA
 
 template <prim::Formula kFormula, class Element>
-void run(const LoopInput* inputs, void* output, int64_t count) {
+void run(const LoopInput* inputs, LoopOutput output, int64_t rows, int64_t columns) {
   constexpr size_t kLast = prim::info(kFormula).arity - 1;
   // Operands past the arity repeat the last one, and are never read.
   const LoopInput a = inputs[0], b = inputs[kLast < 1 ? kLast : 1], c = inputs[kLast < 2 ? kLast : 2],
                   d = inputs[kLast];
-  for (int64_t i = 0; i < count; ++i) {
-    const auto at = [i](LoopInput input) { return static_cast<const Element*>(input.data)[i * input.stride]; };
-    if constexpr (std::is_integral_v<Element>) {
-      static_cast<Element*>(output)[i] = Body<kFormula>::template apply<Integer>(at(a), at(b), at(c), at(d)).value;
-    } else {
-      static_cast<Element*>(output)[i] = Body<kFormula>::apply(at(a), at(b), at(c), at(d));
+  for (int64_t row = 0; row < rows; ++row) {
+    Element* results = static_cast<Element*>(output.data) + row * output.row_stride;
+    for (int64_t i = 0; i < columns; ++i) {
+      const auto at = [row, i](const LoopInput& input) {
+        return static_cast<const Element*>(input.data)[row * input.row_stride + i * input.stride];
+      };
+      if constexpr (std::is_integral_v<Element>) {
+        results[i] = Body<kFormula>::template apply<Integer>(at(a), at(b), at(c), at(d)).value;
+      } else {
+        results[i] = Body<kFormula>::apply(at(a), at(b), at(c), at(d));
+      }
     }
   }
 }
@@ -160,7 +165,11 @@ constexpr PointwiseLoop kLoops[] = {
 
 }  // namespace
 
-PointwiseLoop float64_loop(prim::Formula formula) { return kLoops<double>[static_cast<size_t>(formula)]; }
+PointwiseLoop float64_loop(prim::Formula formula) {
+  const PointwiseLoop vectorised = float64_vector_loop(formula);
+  return vectorised ? vectorised : kLoops<double>[static_cast<size_t>(formula)];
+}
+
 PointwiseLoop int64_loop(prim::Formula formula) { return kLoops<int64_t>[static_cast<size_t>(formula)]; }
 
 }  // namespace sorus::cpu

@@ -10,6 +10,7 @@
 #include <numbers>
 
 #include "backends/cpu/simd_math-inl.h"
+#include "backends/cpu/simd_math64-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sorus::cpu::HWY_NAMESPACE::simd {
@@ -18,9 +19,8 @@ namespace sorus::cpu::HWY_NAMESPACE::simd {
 namespace internal {
 
 using HalfTag = hn::Half<Tag>;
-using WideTag = hn::ScalableTag<double>;
-using Wide = hn::Vec<WideTag>;
-using WideBitsTag = hn::RebindToUnsigned<WideTag>;
+using WideTag = simd64::Tag;
+using Wide = simd64::Vec;
 
 HWY_INLINE Wide wide(double value) { return hn::Set(WideTag(), value); }
 HWY_INLINE Wide lower(Vec x) { return hn::PromoteTo(WideTag(), hn::LowerHalf(HalfTag(), x)); }
@@ -31,20 +31,13 @@ HWY_INLINE Vec narrow(Wide high, Wide low) {
 
 /// For a widened float32, which is never subnormal.
 HWY_INLINE Wide wide_log2(Wide x) {
-  const WideBitsTag bits;
-  // x = 2^n * m, with m between the square roots of a half and of two.
-  const auto sqrt_half = hn::BitCast(bits, wide(1 / std::numbers::sqrt2));
-  const auto shifted = hn::BitCast(bits, x) + hn::BitCast(bits, wide(1)) - sqrt_half;
-  const Wide n = hn::Or(hn::BitCast(WideTag(), hn::ShiftRight<52>(shifted)), wide(0x1p52)) - wide(0x1p52 + 1023);
-  const Wide m = hn::BitCast(WideTag(), (shifted & hn::Set(bits, (uint64_t{1} << 52) - 1)) + sqrt_half);
+  const auto [n, m] = simd64::split_binary(x);
   // log(m) = 2 * atanh(s).
   const Wide s = (m - wide(1)) / (m + wide(1));
   Wide series = wide(1.0 / 13);
 #pragma GCC unroll 6
   for (int order = 11; order > 0; order -= 2) series = hn::MulAdd(series, s * s, wide(1.0 / order));
-  const Wide finite = hn::MulAdd(series, s * wide(2 * std::numbers::log2e), n);
-  return hn::IfThenElse(x > wide(0), hn::IfThenElse(x < wide(INFINITY), finite, x),
-                        hn::IfThenElse(x == wide(0), wide(-INFINITY), wide(NAN)));
+  return simd64::with_limits_of_log(x, hn::MulAdd(series, s * wide(2 * std::numbers::log2e), n));
 }
 
 /// Far outside float32's range it is only large or small enough.
@@ -56,7 +49,7 @@ HWY_INLINE Wide wide_exp2(Wide x) {
   Wide series = wide(coefficient);
 #pragma GCC unroll 9
   for (int order = 9; order > 0; --order) series = hn::MulAdd(series, r, wide(coefficient *= order));
-  return series * hn::BitCast(WideTag(), hn::ShiftLeft<52>(hn::BitCast(WideBitsTag(), rounded)));
+  return series * simd64::power_of_two(simd64::to_bits(rounded));
 }
 
 }  // namespace internal
@@ -95,6 +88,10 @@ HWY_INLINE Vec scaled_log2(Vec x, double factor) {
   return load(lanes);
 }
 #endif
+
+HWY_INLINE Vec exp2(Vec x) { return pow(splat(2.0F), x); }
+HWY_INLINE Vec log2(Vec x) { return scaled_log2(x, 1); }
+HWY_INLINE Vec log10(Vec x) { return scaled_log2(x, std::numbers::ln2 / std::numbers::ln10); }
 
 }  // namespace sorus::cpu::HWY_NAMESPACE::simd
 HWY_AFTER_NAMESPACE();
