@@ -16,7 +16,7 @@ Skyline::Skyline(const Packing& packing, int64_t capacity, WorkMeter& meter)
       members_begin_(packing.num_sections + 1) {
   for (int32_t i = 0; i < num_waiting_; ++i)
     items_.push_back({packing.blocks[i].span, packing.blocks[i].size, 0, i, true});
-  std::ranges::stable_sort(items_, {}, [](const Item& item) { return item.span.first; });
+  std::ranges::sort(items_, {}, [](const Item& item) { return std::pair(item.span.first, item.block); });
   for (const Item& item : items_) {
     add_load(item, 1);
     ++first_item_[item.span.first + 1];
