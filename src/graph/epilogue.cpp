@@ -10,29 +10,6 @@ namespace {
 
 using prim::Epilogue;
 
-/// `input`, broadcast to the sizes of `result`, with as few dimensions as can walk it in the order of `result` in
-/// memory.
-Operand in_memory_order(const Operand& input, const Layout& result) {
-  const Shape strides = broadcast_strides(input.layout, result.sizes);
-  Shape order(result.sizes.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return result.strides[a] > result.strides[b]; });
-  Layout layout = {.dtype = input.layout.dtype};
-  for (const int64_t dim : order) {
-    const int64_t size = result.sizes[dim];
-    if (size == 1) continue;
-    if (layout.dim() > 0 && layout.strides.back() == size * strides[dim]) {
-      layout.sizes.back() *= size;
-      layout.strides.back() = strides[dim];
-    } else {
-      layout.sizes.push_back(size);
-      layout.strides.push_back(strides[dim]);
-    }
-  }
-  if (layout.dim() == 0) layout = Layout::contiguous(layout.dtype, Shape(1, 1));
-  return {input.buffer, input.offset, layout};
-}
-
 class Chain {
  public:
   Chain(Graph& graph, const Accesses& accesses, NodeId id)
@@ -137,6 +114,27 @@ bool can_delay(const Graph& graph, const Accesses& accesses, NodeId id, NodeId p
   return std::ranges::none_of(node.inputs, [&](const Operand& input) {
     return input.present() && accesses.is_written_between(input.buffer, id, place);
   });
+}
+
+Operand in_memory_order(const Operand& input, const Layout& result) {
+  const Shape strides = broadcast_strides(input.layout, result.sizes);
+  Shape order(result.sizes.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return result.strides[a] > result.strides[b]; });
+  Layout layout = {.dtype = input.layout.dtype};
+  for (const int64_t dim : order) {
+    const int64_t size = result.sizes[dim];
+    if (size == 1) continue;
+    if (layout.dim() > 0 && layout.strides.back() == size * strides[dim]) {
+      layout.sizes.back() *= size;
+      layout.strides.back() = strides[dim];
+    } else {
+      layout.sizes.push_back(size);
+      layout.strides.push_back(strides[dim]);
+    }
+  }
+  if (layout.dim() == 0) layout = Layout::contiguous(layout.dtype, Shape(1, 1));
+  return {input.buffer, input.offset, layout};
 }
 
 bool is_arranged_alike(const Layout& a, const Layout& b) {

@@ -14,6 +14,10 @@ NodeId attach_epilogue(Graph& graph, const Accesses& accesses, NodeId id);
 /// Whether node `id` would read the same values just before node `place`.
 bool can_delay(const Graph& graph, const Accesses& accesses, NodeId id, NodeId place);
 
+/// `input`, broadcast to the sizes of `result`, with as few dimensions as can walk it in the order of `result` in
+/// memory.
+Operand in_memory_order(const Operand& input, const Layout& result);
+
 /// Whether both have the same sizes, and each element the same offset.
 bool is_arranged_alike(const Layout& a, const Layout& b);
 

@@ -23,6 +23,10 @@ constexpr Pass kPasses[] = {
     // Convolutions get their layouts here.
     {"copies", remove_copies},
     {"hoist", hoist_steady_work},
+    {"matmul sums", fold_matmul_sums},
+    {"matmul epilogues", fuse_matmul_epilogues},
+    {"matmul in place", accumulate_matmuls_in_place},
+    {"pack matrices", pack_matrices},
     // Products and convolutions get their epilogues and packed weights here.
     {"hoist", hoist_steady_work},
     {"dead code", remove_dead_code},

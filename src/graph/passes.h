@@ -19,5 +19,9 @@ void hoist_steady_work(Graph& graph);
 void join_in_place(Graph& graph);
 void schedule(Graph& graph);
 void reuse_in_place(Graph& graph);
+void fold_matmul_sums(Graph& graph);
+void fuse_matmul_epilogues(Graph& graph);
+void accumulate_matmuls_in_place(Graph& graph);
+void pack_matrices(Graph& graph);
 
 }  // namespace sorus::graph

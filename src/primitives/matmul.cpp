@@ -1,6 +1,7 @@
 #include "primitives/matmul.h"
 
 #include "core/check.h"
+#include "primitives/epilogue.h"
 
 namespace sorus::prim {
 namespace {
@@ -9,13 +10,41 @@ IntList batch_sizes(const Layout& operand) {
   return operand.dim() > 2 ? IntList(operand.sizes).drop_last(2) : IntList();
 }
 
-void infer_matmul(Signature& signature) {
+void infer_product(Signature& signature, const Layout& b) {
   const Layout& a = signature.inputs.at(0);
-  const Shape sizes = matmul_sizes("matmul", a, signature.inputs.at(1), signature.inputs.at(2));
+  const Shape sizes = matmul_sizes("matmul", a, b, signature.inputs.at(2));
   if (signature.outputs.empty()) signature.outputs.push_back(Layout::contiguous(a.dtype, sizes));
   const Layout& output = signature.outputs[0];
   SORUS_CHECK(output.dtype == a.dtype && output.sizes == sizes && output.is_contiguous(),
               "matmul: the output must be a contiguous {} tensor of shape {}", a.dtype, sizes);
+  infer_epilogue("matmul", signature);
+}
+
+void infer_matmul(Signature& signature) { infer_product(signature, signature.inputs.at(1)); }
+
+void infer_accumulate(Signature& signature) {
+  SORUS_CHECK(signature.outputs.size() == 1 && !signature.inputs.at(2).present && !signature.program,
+              "matmul_accumulate: it takes an output, and neither an addend nor an epilogue");
+  SORUS_CHECK(is_floating_point(signature.outputs[0].dtype), "matmul_accumulate: it takes floating-point operands");
+  infer_matmul(signature);
+}
+
+Layout packed_layout(int64_t rows, int64_t columns) {
+  return Layout::contiguous(DType::Float32, {rows, round_up(columns, kPackedColumnUnit)});
+}
+
+void infer_pack(Signature& signature) {
+  const Layout& matrix = signature.inputs.at(0);
+  SORUS_CHECK(matrix.dim() == 2 && matrix.dtype == DType::Float32, "pack_matrix: it takes a float32 matrix");
+  signature.outputs.assign(1, packed_layout(matrix.sizes[0], matrix.sizes[1]));
+}
+
+void infer_packed(Signature& signature) {
+  const Layout& packed = signature.inputs.at(1);
+  const int64_t columns = signature.attributes.as<PackedMatmulAttributes>().columns;
+  SORUS_CHECK(packed.dim() == 2 && packed == packed_layout(packed.sizes[0], columns),
+              "packed_matmul: the right operand is not a packed matrix of {} columns", columns);
+  infer_product(signature, Layout::contiguous(packed.dtype, {packed.sizes[0], columns}));
 }
 
 }  // namespace
@@ -44,5 +73,8 @@ Shape matmul_sizes(const char* op, const Layout& a, const Layout& b, const Layou
 }
 
 const Primitive matmul = {"matmul", 0, infer_matmul};
+const Primitive matmul_accumulate = {"matmul_accumulate", kUpdatesOutputs, infer_accumulate};
+const Primitive pack_matrix = {"pack_matrix", 0, infer_pack};
+const Primitive packed_matmul = {"packed_matmul", 0, infer_packed};
 
 }  // namespace sorus::prim

@@ -11,7 +11,7 @@ constexpr int64_t kBandRows = GemmPlan::kBandRows;
 template <class T>
 class Gemm final : public Kernel {
  public:
-  explicit Gemm(const GemmProblem& problem)
+  Gemm(const GemmProblem& problem, EpilogueLoop epilogue)
       : kernels_(gemm_kernels<T>()),
         plan_(plan_gemm(problem, {dtype_of<T>(), kernels_.lanes, kernels_.strip_rows, kernels_.panel_columns})),
         c_by_columns_(plan_.problem.c.column_stride != 1),
@@ -19,7 +19,9 @@ class Gemm final : public Kernel {
         b_(oriented(plan_.problem.b.matrix, by_dots())),
         addend_(oriented(plan_.problem.addend.matrix, c_by_columns_)),
         c_(oriented(plan_.problem.c, c_by_columns_)),
-        multiply_(choose_kernel()) {
+        multiply_(choose_kernel()),
+        packed_(problem.depth, problem.columns),
+        epilogue_(std::move(epilogue)) {
     lay_out_workspace();
     needs_.flops = 2.0 * problem.batches * problem.rows * problem.columns * problem.depth;
     // Tiny matrices are handed out many at a time.
@@ -29,10 +31,12 @@ class Gemm final : public Kernel {
 
   void launch(const Launch& launch) const override {
     const GemmProblem& p = plan_.problem;
-    const Operands operands = {.a = launch.input(plan_.swapped ? 1 : 0),
+    char* c = launch.output(epilogue_.first_output());
+    const Operands operands = {.launch = launch,
+                               .a = launch.input(plan_.swapped ? 1 : 0),
                                .b = launch.input(plan_.swapped ? 0 : 1),
-                               .addend = p.has_addend ? launch.input(2) : nullptr,
-                               .c = launch.output(0),
+                               .addend = p.accumulates ? c : launch.input(2),
+                               .c = c,
                                .alpha = static_cast<T>(p.scaled ? launch.scalars[0].to_double() : 1),
                                .beta = static_cast<T>(p.scaled ? launch.scalars[1].to_double() : 1),
                                .workspace = static_cast<T*>(launch.workspace)};
@@ -55,6 +59,7 @@ class Gemm final : public Kernel {
 
  private:
   struct Operands {
+    const Launch& launch;
     const char* a;
     const char* b;
     const char* addend;
@@ -71,6 +76,19 @@ class Gemm final : public Kernel {
     int64_t rows;
     int64_t column;
     int64_t columns;
+
+    Region band(int64_t first, int64_t count) const { return {batch, row + first, count, column, columns}; }
+  };
+
+  /// A block of the depth, for the region of a task, whose part of the sum goes on until `end`.
+  struct Pass {
+    Region region;
+    int64_t part;
+    int64_t start;
+    int64_t depth;
+    int64_t end;
+
+    bool is_last() const { return start + depth == end; }
   };
 
   /// Which block of `b` a thread's buffer holds.
@@ -136,54 +154,103 @@ class Gemm final : public Kernel {
     return operands.addend + addend.offset(region.batch) + addend.matrix.offset(region.row, region.column);
   }
 
-  void run_task(const Operands& operands, int64_t task, T* share) const {
+  Pass first_pass(int64_t task) const {
     const auto take = [&](int64_t count) { return count == 1 ? 0 : std::exchange(task, task / count) % count; };
     const int64_t row_block = take(plan_.row_blocks);
     const int64_t column_block = take(plan_.column_blocks);
     const int64_t part = take(plan_.parts);
     const int64_t row = plan_.first_row(row_block);
     const int64_t column = plan_.first_column(column_block);
-    compute(operands,
-            {task, row, plan_.first_row(row_block + 1) - row, column, plan_.first_column(column_block + 1) - column},
-            part, share);
+    const int64_t start = part * plan_.part_depth;
+    const int64_t end = std::min(plan_.problem.depth, start + plan_.part_depth);
+    return {{task, row, plan_.first_row(row_block + 1) - row, column, plan_.first_column(column_block + 1) - column},
+            part,
+            start,
+            std::min(plan_.block_depth, end - start),
+            end};
   }
 
-  void compute(const Operands& operands, const Region& region, int64_t part, T* share) const {
+  Pass deeper(Pass pass) const {
+    pass.start += pass.depth;
+    pass.depth = std::min(plan_.block_depth, pass.end - pass.start);
+    return pass;
+  }
+
+  void run_task(const Operands& operands, int64_t task, T* share) const {
+    Pass pass = first_pass(task);
+    for (; !pass.is_last(); pass = deeper(pass)) run_pass(operands, pass, deeper(pass), share);
+    // A thread mostly goes on to the next task. Even an empty sum takes this pass, to write its results.
+    run_pass(operands, pass, plan_.looks_ahead && task + 1 < plan_.tasks() ? first_pass(task + 1) : Pass{}, share);
+  }
+
+  void run_pass(const Operands& operands, const Pass& pass, const Pass& next, T* share) const {
     const GemmProblem& p = plan_.problem;
-    const char* a = operands.a + p.a.offset(region.batch);
-    const char* b = operands.b + p.b.offset(region.batch);
+    const Region& region = pass.region;
     const bool finishes = plan_.staged && plan_.parts == 1;
     Block<T> sums = {share + stage_, width_stride_};
     Block<const T> addend;
     if (plan_.parts > 1) {
-      sums = partial_sums(operands, region.batch, part).at(region.row, region.column);
+      sums = partial_sums(operands, region.batch, pass.part).at(region.row, region.column);
     } else if (!plan_.staged) {
       sums = {reinterpret_cast<T*>(result_at(operands, region)), p.c.row_stride};
       addend = {reinterpret_cast<const T*>(addend_at(operands, region)), p.addend.matrix.row_stride};
     }
+    if (pass.start > pass.part * plan_.part_depth) addend = sums;
     // Sums that are complete after one pass leave band by band, so one band's buffer serves them all.
     const bool reuses_band = finishes && plan_.one_pass();
-    const int64_t band_rows = finishes || plan_.pack_a ? kBandRows : region.rows;
+    const int64_t band_rows = finishes || plan_.pack_a || !epilogue_.empty() ? kBandRows : region.rows;
 
-    const int64_t end = std::min(p.depth, (part + 1) * plan_.part_depth);
-    int64_t start = part * plan_.part_depth;
-    do {  // An empty sum takes one pass too, to write its results.
-      BlockProduct<T> product = {.columns = region.columns, .depth = std::min(plan_.block_depth, end - start)};
-      fetch_b(b + p.b.matrix.offset(start, region.column), product, share);
-      for (int64_t band = 0; band < region.rows; band += band_rows) {
-        product.rows = std::min(band_rows, region.rows - band);
-        fetch_a(a + p.a.matrix.offset(region.row + band, start), product, share);
-        product.c = sums.at(reuses_band ? 0 : band, 0);
-        product.addend = addend.at(band, 0);
-        multiply_(product);
-        if (finishes && start + product.depth == end) {
-          finish(operands, {region.batch, region.row + band, product.rows, region.column, region.columns}, product.c,
-                 share);
-        }
+    BlockProduct<T> product = {.columns = region.columns, .depth = pass.depth};
+    fetch_b(b_at(operands, pass), product, share);
+    Upcoming upcoming;
+    if (plan_.looks_ahead) {
+      upcoming.b = b_lookahead(operands, pass, next);
+      product.upcoming = &upcoming;
+    }
+    for (int64_t band = 0; band < region.rows; band += band_rows) {
+      product.rows = std::min(band_rows, region.rows - band);
+      fetch_a(a_at(operands, pass, band), product, share);
+      if (plan_.looks_ahead && plan_.pack_a) {
+        const bool is_last = band + band_rows >= region.rows;
+        upcoming.a =
+            a_lookahead(operands, is_last ? next : pass, is_last ? 0 : band + band_rows, turns(pass, product.rows));
       }
-      addend = sums;
-      start += plan_.block_depth;
-    } while (start < end);
+      product.c = sums.at(reuses_band ? 0 : band, 0);
+      product.addend = addend.at(band, 0);
+      multiply_(product);
+      if (plan_.parts > 1 || !pass.is_last()) continue;
+      if (finishes) finish(operands, region.band(band, product.rows), product.c, share);
+      apply_epilogue(operands, region.band(band, product.rows));
+    }
+  }
+
+  const char* a_at(const Operands& operands, const Pass& pass, int64_t band) const {
+    const MatrixStack& a = plan_.problem.a;
+    return operands.a + a.offset(pass.region.batch) + a.matrix.offset(pass.region.row + band, pass.start);
+  }
+
+  const char* b_at(const Operands& operands, const Pass& pass) const {
+    const MatrixStack& b = plan_.problem.b;
+    if (plan_.problem.is_b_packed) return operands.b + packed_.offset(pass.start, pass.region.column) * sizeof(T);
+    return operands.b + b.offset(pass.region.batch) + b.matrix.offset(pass.start, pass.region.column);
+  }
+
+  /// How many turns a `Lookahead` gets during this many rows of a pass.
+  int64_t turns(const Pass& pass, int64_t rows) const {
+    return ceil_div(rows, kernels_.strip_rows) * (pass.region.columns / kernels_.panel_columns) *
+           ceil_div(pass.depth, 64 / sizeof(T));
+  }
+
+  Lookahead a_lookahead(const Operands& operands, const Pass& pass, int64_t band, int64_t turns) const {
+    return a_.lookahead(a_at(operands, pass, band), std::min(kBandRows, pass.region.rows - band), pass.depth, turns);
+  }
+
+  Lookahead b_lookahead(const Operands& operands, const Pass& pass, const Pass& next) const {
+    const char* source = b_at(operands, next);
+    if (source == b_at(operands, pass)) return {};
+    const int64_t count = turns(pass, pass.region.rows);
+    if (!plan_.problem.is_b_packed) return b_.lookahead(source, next.depth, next.region.columns, count);
+    return {source, 1, next.depth * next.region.columns * int64_t{sizeof(T)}, 0, count};
   }
 
   void fetch_a(const char* source, BlockProduct<T>& product, T* share) const {
@@ -203,15 +270,21 @@ class Gemm final : public Kernel {
       product.b = b_.view(source, product.depth, product.columns, {packed, width_stride_});
       return;
     }
+    if (plan_.method == GemmMethod::Prepacked) {
+      product.b = {reinterpret_cast<const T*>(source), kernels_.panel_columns};
+      product.panel_stride = product.depth * kernels_.panel_columns;
+      return;
+    }
     if (by_dots()) {
       product.b = b_.view_for_dots(source, product.columns, product.depth, {packed, depth_stride_});
       return;
     }
     const PackedTag tag = {source, product.depth, product.columns};
+    const Block<T> panels = {packed, std::min(kernels_.panel_columns, round_up(product.columns, kernels_.lanes))};
     if (!keeps_packed_ || std::exchange(packed_tag(share), tag) != tag) {
-      b_.read_panels(source, product.depth, product.columns, packed);
+      b_.read_panels(source, product.depth, product.columns, panels);
     }
-    product.b = {packed, std::min(kernels_.panel_columns, round_up(product.columns, kernels_.lanes))};
+    product.b = panels;
     product.panel_stride = product.depth * kernels_.panel_columns;
   }
 
@@ -220,11 +293,12 @@ class Gemm final : public Kernel {
     const int64_t rows = c_by_columns_ ? band.columns : band.rows;
     const int64_t columns = c_by_columns_ ? band.rows : band.columns;
     char* result = result_at(operands, band);
-    Block<T> target = c_by_columns_ ? Block<T>{share + transposed_, columns} : sums;
-    if (c_.is_block()) target = {reinterpret_cast<T*>(result), c_.layout().row_stride};
+    const Block<T> spare = c_by_columns_ ? Block<T>{share + transposed_, columns} : sums;
+    const Block<T> target = c_.is_block() ? Block<T>{reinterpret_cast<T*>(result), c_.layout().row_stride} : spare;
     if (c_by_columns_) {
-      kernels_.transpose(band.rows, band.columns, sums, target);
-      sums = target;
+      const Block<T> transposed = plan_.problem.accumulates ? spare : target;
+      kernels_.transpose(band.rows, band.columns, sums, transposed);
+      sums = transposed;
     }
     if (operands.addend || plan_.problem.scaled || sums.data != target.data) {
       Block<const T> addend;
@@ -238,6 +312,13 @@ class Gemm final : public Kernel {
     if (!c_.is_block()) c_.write(target, rows, columns, result);
   }
 
+  void apply_epilogue(const Operands& operands, const Region& band) const {
+    if (epilogue_.empty()) return;
+    epilogue_.apply(operands.launch, (result_at(operands, band) - operands.c) / int64_t{sizeof(T)},
+                    c_by_columns_ ? band.rows : band.columns, c_by_columns_ ? band.columns : band.rows,
+                    c_.layout().row_stride);
+  }
+
   void add_parts(const Operands& operands) const {
     const GemmProblem& p = plan_.problem;
     const int64_t width = plan_.most_columns();
@@ -248,8 +329,10 @@ class Gemm final : public Kernel {
       }
       for (int64_t row = 0; row < p.rows; row += kBandRows) {
         for (int64_t column = 0; column < p.columns; column += width) {
-          finish(operands, {batch, row, std::min(kBandRows, p.rows - row), column, std::min(width, p.columns - column)},
-                 total.at(row, column), share(operands, 0));
+          const Region band = {batch, row, std::min(kBandRows, p.rows - row), column,
+                               std::min(width, p.columns - column)};
+          finish(operands, band, total.at(row, column), share(operands, 0));
+          apply_epilogue(operands, band);
         }
       }
     }
@@ -264,6 +347,8 @@ class Gemm final : public Kernel {
   MatrixAccess<T> addend_;
   MatrixAccess<T> c_;
   typename GemmKernels<T>::Product multiply_;
+  PackedMatrix packed_;
+  EpilogueLoop epilogue_;
 
   int64_t tasks_per_turn_ = 1;
   bool keeps_packed_ = false;
@@ -280,9 +365,9 @@ class Gemm final : public Kernel {
 
 }  // namespace
 
-KernelPtr prepare_gemm(const GemmProblem& problem) {
-  if (problem.c.dtype == DType::Float64) return std::make_unique<Gemm<double>>(problem);
-  return std::make_unique<Gemm<float>>(problem);
+KernelPtr prepare_gemm(const GemmProblem& problem, EpilogueLoop epilogue) {
+  if (problem.c.dtype == DType::Float64) return std::make_unique<Gemm<double>>(problem, std::move(epilogue));
+  return std::make_unique<Gemm<float>>(problem, std::move(epilogue));
 }
 
 }  // namespace sorus::cpu

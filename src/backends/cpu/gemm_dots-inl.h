@@ -85,8 +85,10 @@ void dot_tiles(const BlockProduct<T>& product, int64_t row, int64_t column, int6
   constexpr int kCount = kRows * kColumns;
   const int64_t depth = product.depth;
   const Block<const T> a = {product.a.data + row * product.a.row_stride, product.a.row_stride};
-  // The column to fetch meanwhile is at least 16 lines ahead.
-  const int64_t next = product.b.stride * (1 + 16 * kLineElements<B> / (depth + 1));
+  // The column to fetch meanwhile is at least 16 lines ahead. With AVX2, columns that follow one another without a gap
+  // arrive sooner from a shorter distance.
+  const bool is_near = HWY_TARGET == HWY_AVX2 && product.b.stride == depth;
+  const int64_t next = is_near ? 8 * kLineElements<B> : product.b.stride * (1 + 16 * kLineElements<B> / (depth + 1));
   for (; column < end; ++column) {
     const Block<const B> b = {reinterpret_cast<const B*>(product.b.data) + column * product.b.stride,
                               spread * product.b.stride};

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "backends/cpu/gemm_lookahead.h"
 #include "sorus/dtype.h"
 
 namespace sorus::cpu {
@@ -39,6 +40,8 @@ struct BlockProduct {
   Block<const T> addend = {};
   /// For a packed `b`, the distance from one panel of `panel_columns` to the next. Zero if they lie side by side.
   int64_t panel_stride = 0;
+  /// `multiply` gives it a turn whenever a tile of full width has gone a line's worth of elements along the depth.
+  Upcoming* upcoming = nullptr;
 };
 
 template <class T>

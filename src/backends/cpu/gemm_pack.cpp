@@ -60,13 +60,11 @@ Block<const T> MatrixAccess<T>::view(const char* source, int64_t rows, int64_t c
 }
 
 template <class T>
-void MatrixAccess<T>::read_panels(const char* source, int64_t rows, int64_t columns, T* target) const {
+void MatrixAccess<T>::read_panels(const char* source, int64_t rows, int64_t columns, Block<T> target) const {
   const int64_t panel = kernels_.panel_columns;
-  const int64_t stride = std::min(panel, round_up(columns, kernels_.lanes));
   if (layout_.column_stride != 1) {
     for (int64_t column = 0; column < columns; column += panel) {
-      read(source + layout_.offset(0, column), rows, std::min(panel, columns - column),
-           {target + column * rows, stride});
+      read(source + layout_.offset(0, column), rows, std::min(panel, columns - column), target.at(0, column * rows));
     }
     return;
   }
@@ -81,10 +79,17 @@ void MatrixAccess<T>::read_panels(const char* source, int64_t rows, int64_t colu
       const Block<const T> band = view(source + layout_.offset(row, first), height, width, {widened, kColumns});
       for (int64_t column = 0; column < width; column += panel) {
         kernels_.combine(height, std::min(panel, width - column), 1, band.at(0, column), 0, {},
-                         {target + (first + column) * rows + row * stride, stride});
+                         target.at(row, (first + column) * rows));
       }
     }
   }
+}
+
+template <class T>
+Lookahead MatrixAccess<T>::lookahead(const char* source, int64_t rows, int64_t columns, int64_t turns) const {
+  if (layout_.column_stride == 1) return {source, rows, layout_.offset(0, columns), layout_.offset(1, 0), turns};
+  if (layout_.row_stride == 1) return {source, columns, layout_.offset(rows, 0), layout_.offset(0, 1), turns};
+  return {};
 }
 
 template <class T>

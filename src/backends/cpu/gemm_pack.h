@@ -68,7 +68,10 @@ class MatrixAccess {
     return view(source, rows, columns, buffer);
   }
   /// Reads into panels of `rows * panel_columns` elements each, the form in which `multiply` streams its `b`.
-  void read_panels(const char* source, int64_t rows, int64_t columns, T* target) const;
+  /// The stride of `target` is `panel_columns`, or less if there is only one panel.
+  void read_panels(const char* source, int64_t rows, int64_t columns, Block<T> target) const;
+  /// For a block that is about to be read.
+  Lookahead lookahead(const char* source, int64_t rows, int64_t columns, int64_t turns) const;
   void write(Block<const T> source, int64_t rows, int64_t columns, char* target) const;
 
  private:

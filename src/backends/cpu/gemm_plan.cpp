@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
+#include "primitives/matmul.h"
 #include "sorus/runtime.h"
 
 namespace sorus::cpu {
@@ -78,6 +80,10 @@ class Planner {
     cut_depth();
     const GemmProblem& p = plan_.problem;
     plan_.staged = !is_block(p.c) || p.scaled || (p.has_addend && !is_block(p.addend.matrix));
+    // Smaller operands are likely to be in L2 already.
+    const int64_t packed_elements = p.depth * (p.columns + (plan_.pack_a ? p.rows : 0));
+    plan_.looks_ahead = (plan_.method == GemmMethod::Packed || p.is_b_packed) &&
+                        packed_elements * element_size(tile_.dtype) > 2 * block_bytes();
   }
 
   double cycles() const {
@@ -140,7 +146,9 @@ class Planner {
     const int64_t bytes = p.depth * p.b.matrix.row_stride * element_size(tile_.dtype);
     const bool is_small = bytes <= kCachedBytes;
     const bool is_tiny = bytes <= kTinyBytes && p.b.matrix.row_stride % tile_.lanes == 0;
-    if (p.b.matrix.column_stride == 1 && !is_small && p.rows <= kStreamedRows && p.columns > tile_.columns) {
+    if (p.is_b_packed) {
+      plan_.method = GemmMethod::Prepacked;
+    } else if (p.b.matrix.column_stride == 1 && !is_small && p.rows <= kStreamedRows && p.columns > tile_.columns) {
       plan_.method = GemmMethod::Streamed;
     } else {
       const bool in_place = is_block(p.b.matrix) && (is_tiny || p.rows <= (is_small ? kCachedRows : kStreamedRows));
@@ -162,8 +170,13 @@ class Planner {
     // An even number suits the usual thread counts.
     const int64_t depth = std::max<int64_t>(p.depth, 1);
     plan_.part_depth = parts < 2 ? depth : round_up(ceil_div(depth, parts / 2 * 2), 16);
+    if (p.is_b_packed) {
+      plan_.block_depth = PackedMatrix(depth, p.columns).block_depth;
+      plan_.part_depth = std::min(depth, round_up(plan_.part_depth, plan_.block_depth));
+    } else {
+      plan_.block_depth = even_piece(plan_.part_depth, depth_limit());
+    }
     plan_.parts = ceil_div(depth, plan_.part_depth);
-    plan_.block_depth = even_piece(plan_.part_depth, depth_limit());
   }
 
   /// Parts give each thread a stretch of a row-major `b` to itself, but cut the rows that dot products stream.
@@ -185,6 +198,8 @@ class Planner {
     const int64_t room = block_bytes() / element_size(tile_.dtype);
     const int64_t by_results = room / (plan_.staged || streams() ? 4 : 1) / std::min(p.rows, GemmPlan::kBandRows);
     if (plan_.method == GemmMethod::Packed) return std::min(room / plan_.block_depth, by_results);
+    // The next block arrives while this one is in use.
+    if (p.is_b_packed) return std::min(room / 2 / plan_.block_depth, by_results);
     if (streams() && !is_block(p.b.matrix)) return std::min(room / 2 / plan_.block_depth, by_results);
     const bool packs = plan_.method == GemmMethod::Dots && p.b.matrix.row_stride != 1;
     return packs ? room / 16 / plan_.block_depth : by_results;
@@ -194,7 +209,8 @@ class Planner {
   int64_t row_unit() const {
     const GemmProblem& p = plan_.problem;
     if (plan_.method == GemmMethod::Dots || streams()) return p.rows;
-    if (p.c.column_stride != 1 || plan_.pack_a) return p.rows > 256 ? GemmPlan::kBandRows : 16;
+    if (p.c.column_stride != 1) return p.rows > 256 ? GemmPlan::kBandRows : 16;
+    if (plan_.pack_a) return p.rows > 256 ? std::lcm(tile_.rows, tile_.lanes) : 16;
     return p.rows > 64 ? tile_.rows : 2;
   }
 
@@ -262,6 +278,11 @@ GemmProblem GemmProblem::transposed() const {
   return result;
 }
 
+PackedMatrix::PackedMatrix(int64_t depth, int64_t columns)
+    : depth(depth),
+      width(round_up(columns, prim::kPackedColumnUnit)),
+      block_depth(even_piece(std::max<int64_t>(depth, 1), kBlockDepth)) {}
+
 int64_t GemmPlan::first_row(int64_t block) const { return block_start(block, row_blocks, problem.rows, row_unit); }
 
 int64_t GemmPlan::first_column(int64_t block) const {
@@ -284,6 +305,7 @@ GemmPlan plan_gemm(const GemmProblem& given, const GemmTile& tile) {
   simplify(problem.c, problem.rows, problem.columns);
 
   Planner best(problem, tile, false, false);
+  if (problem.is_b_packed) return best.finish();
   const auto consider = [&](bool swapped, bool by_dots) {
     Planner other(problem, tile, swapped, by_dots);
     if (other.cycles() < best.cycles()) best = std::move(other);

@@ -2,6 +2,7 @@
 // alone; only the division of the output among tasks looks at the thread count and the caches.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "backends/cpu/gemm_pack.h"
@@ -21,16 +22,35 @@ struct GemmProblem {
   bool has_addend;
   /// False if alpha and beta are 1.
   bool scaled;
+  /// Whether the addend is `c` itself.
+  bool accumulates = false;
+  /// Whether `b` is a `PackedMatrix`, whatever its layout says.
+  bool is_b_packed = false;
 
   /// The same numbers as the transposed product of the transposed operands.
   GemmProblem transposed() const;
 };
 
+/// The form that `prim::pack_matrix` gives: blocks along the depth, each in panels as `multiply` reads them.
+struct PackedMatrix {
+  PackedMatrix(int64_t depth, int64_t columns);
+
+  /// In elements, for the first row of a block and the first column of a panel.
+  int64_t offset(int64_t row, int64_t column) const {
+    return row * width + column * std::min(block_depth, depth - row);
+  }
+
+  int64_t depth;
+  int64_t width;
+  int64_t block_depth;
+};
+
 enum class GemmMethod : uint8_t {
-  Packed,    ///< `multiply`, on blocks of `b` that are packed into L2.
-  InPlace,   ///< `multiply`, on a `b` that is small or is used by too few rows to repay packing.
-  Streamed,  ///< `stream`: few rows against a row-major `b` that is too large for the cache.
-  Dots,      ///< `dots`: few rows against a column-major `b`.
+  Packed,     ///< `multiply`, on blocks of `b` that are packed into L2.
+  Prepacked,  ///< `multiply`, on the blocks of a `PackedMatrix`.
+  InPlace,    ///< `multiply`, on a `b` that is small or is used by too few rows to repay packing.
+  Streamed,   ///< `stream`: few rows against a row-major `b` that is too large for the cache.
+  Dots,       ///< `dots`: few rows against a column-major `b`.
 };
 
 struct GemmPlan {
@@ -45,6 +65,8 @@ struct GemmPlan {
   bool pack_a;
   /// Whether sums gather in a buffer, because `c` or the addend needs more than `BlockProduct` can do.
   bool staged;
+  /// Whether the blocks that are packed, or were, are fetched during the work on the blocks before them.
+  bool looks_ahead;
 
   /// A long sum with few results is split into parts, which are added at the end.
   int64_t parts;

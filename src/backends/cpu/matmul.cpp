@@ -32,12 +32,11 @@ void fold_batches(GemmProblem& problem) {
   }
 }
 
-GemmProblem describe(const Signature& signature) {
+GemmProblem describe(const Signature& signature, Layout b, const Layout& given_addend, bool scaled) {
   Layout a = signature.inputs[0];
-  Layout b = signature.inputs[1];
   Layout addend = {.dtype = a.dtype, .sizes = signature.outputs[0].sizes};
-  const bool has_addend = signature.inputs[2].present;
-  addend.strides = has_addend ? broadcast_strides(signature.inputs[2], addend.sizes) : Shape(addend.sizes.size(), 0);
+  const bool has_addend = given_addend.present;
+  addend.strides = has_addend ? broadcast_strides(given_addend, addend.sizes) : Shape(addend.sizes.size(), 0);
   if (b.dim() == 1) {
     insert_unit_dim(b, 0);
     insert_unit_dim(addend, 0);
@@ -56,7 +55,7 @@ GemmProblem describe(const Signature& signature) {
                          .addend = MatrixStack::of(addend, batch),
                          .c = {a.dtype, b.sizes.back(), 1},
                          .has_addend = has_addend,
-                         .scaled = signature.attributes.as<prim::MatmulAttributes>().scaled};
+                         .scaled = scaled};
   fold_batches(problem);
   return problem;
 }
@@ -127,13 +126,53 @@ class IntegerProduct final : public Kernel {
   Converter narrow_;
 };
 
+bool is_scaled(const Signature& signature) { return signature.attributes.as<prim::MatmulAttributes>().scaled; }
+
 KernelPtr prepare_matmul(const Signature& signature) {
-  const GemmProblem problem = describe(signature);
-  if (is_floating_point(problem.c.dtype)) return prepare_gemm(problem);
+  const GemmProblem problem = describe(signature, signature.inputs[1], signature.inputs[2], is_scaled(signature));
+  if (is_floating_point(problem.c.dtype)) return prepare_gemm(problem, EpilogueLoop(signature));
   return std::make_unique<IntegerProduct>(problem);
 }
 
+KernelPtr prepare_accumulate(const Signature& signature) {
+  GemmProblem problem = describe(signature, signature.inputs[1], signature.outputs[0], is_scaled(signature));
+  problem.accumulates = true;
+  return prepare_gemm(problem, {});
+}
+
+KernelPtr prepare_packed(const Signature& signature) {
+  const auto [columns, scaled] = signature.attributes.as<prim::PackedMatmulAttributes>();
+  const Layout b = Layout::contiguous(DType::Float32, {signature.inputs[1].sizes[0], columns});
+  GemmProblem problem = describe(signature, b, signature.inputs[2], scaled != 0);
+  problem.is_b_packed = true;
+  return prepare_gemm(problem, EpilogueLoop(signature));
+}
+
+/// The columns that only round up the width are never read, and stay unwritten.
+KernelPtr prepare_pack(const Signature& signature) {
+  constexpr int64_t kUnit = prim::kPackedColumnUnit;
+  const Layout& matrix = signature.inputs[0];
+  const int64_t columns = matrix.sizes[1];
+  const PackedMatrix packed(matrix.sizes[0], columns);
+  const MatrixAccess<float> access(MatrixStack::of(matrix, {}).matrix);
+  const int64_t panel = gemm_kernels<float>().panel_columns;
+  return make_kernel({}, [=](const Launch& launch) {
+    parallel_for(packed.width / kUnit, ceil_div(256, packed.depth), [&](int64_t begin, int64_t end) {
+      const int64_t first = begin * kUnit;
+      const int64_t last = std::min(columns, end * kUnit);
+      for (int64_t row = 0; row < packed.depth; row += packed.block_depth) {
+        access.read_panels(launch.input(0) + access.layout().offset(row, first),
+                           std::min(packed.block_depth, packed.depth - row), last - first,
+                           {launch.output<float>(0) + packed.offset(row, first), panel});
+      }
+    });
+  });
+}
+
 const Registration kMatmul(prim::matmul, prepare_matmul);
+const Registration kAccumulate(prim::matmul_accumulate, prepare_accumulate);
+const Registration kPackedMatmul(prim::packed_matmul, prepare_packed);
+const Registration kPackMatrix(prim::pack_matrix, prepare_pack);
 
 }  // namespace
 }  // namespace sorus::cpu

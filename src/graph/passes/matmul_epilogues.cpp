@@ -1,0 +1,17 @@
+// Makes the pointwise work that follows a matrix product its epilogue.
+#include "graph/epilogue.h"
+#include "graph/passes.h"
+#include "primitives/matmul.h"
+
+namespace sorus::graph {
+
+void fuse_matmul_epilogues(Graph& graph) {
+  const Accesses accesses(graph);
+  // From the end, so that a step which joins two products goes to the later one.
+  for (NodeId id = static_cast<NodeId>(graph.nodes.size()) - 1; id >= 0; --id) {
+    if (graph.nodes[id].is(prim::matmul)) attach_epilogue(graph, accesses, id);
+  }
+  graph.sweep();
+}
+
+}  // namespace sorus::graph
