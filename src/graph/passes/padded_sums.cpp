@@ -1,7 +1,10 @@
 // The gradient of a slice is that slice padded with zeros. Adding it to a sum need only touch the slice, so that the
-// gradient of a tensor that is read one row at a time costs one pass over it, and not one for each row.
+// gradient of a tensor that is read one row at a time costs one pass over it, and not one for each row. Likewise the
+// gradient of a lookup, which is scattered into zeros, can be scattered into the sum.
 //
-// Adding zero is not quite nothing: it turns -0 to +0. So the pass follows where in each sum a -0 may still be.
+// Adding zero is not quite nothing: it turns -0 to +0. So the pass follows where in each sum of slices a -0 may still
+// be. Scattering adds in another order, so it keeps values to rounding, and the sign of a zero not always.
+#include <algorithm>
 #include <cmath>
 #include <unordered_map>
 
@@ -9,6 +12,7 @@
 #include "graph/passes.h"
 #include "graph/places.h"
 #include "graph/rewriting.h"
+#include "primitives/indexing.h"
 
 namespace sorus::graph {
 namespace {
@@ -33,30 +37,60 @@ class Adder {
       const BufferId sum = node.outputs[0].buffer;
       const bool is_new = graph_.buffers[sum].role != Role::Outside && graph_.replaces(node, 0) &&
                           accesses_.writers(sum).size() == 1 && !accesses_.is_read_between(sum, kNoNode, id + 1);
-      if (is_new && node.inputs[0].buffer != node.inputs[1].buffer && !rewrite(id, 1)) rewrite(id, 0);
+      if (!is_new || node.inputs[0].buffer == node.inputs[1].buffer) continue;
+      for (const size_t side : {1, 0}) {
+        if (add_slice(id, side) || add_scattered(id, side)) break;
+      }
     }
     insertions_.apply(graph_);
   }
 
  private:
-  /// If only node `reader` reads the operand, and it is zeros with one slice copied in: that copy.
-  NodeId padding_copy(const Operand& operand, NodeId reader) const {
+  /// If the operand is zeros that one node has written to, and only node `reader` needs it: that node.
+  NodeId write_to_zeros(const Operand& operand, NodeId reader) const {
     const ListView<NodeId> writers = accesses_.writers(operand.buffer);
-    if (graph_.buffers[operand.buffer].role != Role::Private || writers.size() != 2 || writers[1] > reader ||
-        accesses_.readers(operand.buffer).size() != 1) {
+    if (graph_.buffers[operand.buffer].role != Role::Private || writers.size() != 2 || writers[1] > reader) {
       return kNoNode;
     }
     const Node& fill = graph_.nodes[writers[0]];
-    const Node& copy = graph_.nodes[writers[1]];
+    const Node& write = graph_.nodes[writers[1]];
     const std::optional value = fill_value(fill);
-    const bool pads = value && value->to_double() == 0 && !std::signbit(value->to_double()) &&
-                      graph_.replaces(fill, 0) && is_plain_copy(graph_, copy) &&
-                      copy.stream == graph_.nodes[reader].stream && !may_overlap_itself(copy.outputs[0].layout);
-    return pads ? writers[1] : kNoNode;
+    const bool is_found = value && value->to_double() == 0 && !std::signbit(value->to_double()) &&
+                          graph_.replaces(fill, 0) && write.stream == graph_.nodes[reader].stream &&
+                          accesses_.readers(operand.buffer).size() == (write.has(kUpdatesOutputs) ? 2 : 1);
+    return is_found ? writers[1] : kNoNode;
+  }
+
+  /// The same, if that node copies a slice in.
+  NodeId padding_copy(const Operand& operand, NodeId reader) const {
+    const NodeId id = write_to_zeros(operand, reader);
+    if (id == kNoNode || !is_plain_copy(graph_, graph_.nodes[id])) return kNoNode;
+    return may_overlap_itself(graph_.nodes[id].outputs[0].layout) ? kNoNode : id;
+  }
+
+  bool add_scattered(NodeId id, size_t side) {
+    Node& add = graph_.nodes[id];
+    const Operand& sum = add.outputs[0];
+    const NodeId write = write_to_zeros(add.inputs[side], id);
+    if (write == kNoNode || add.inputs[side].layout.sizes != sum.layout.sizes) return false;
+    const Node& scatter = graph_.nodes[write];
+    const auto changes = [&](const Operand& input) {
+      return input.present() && accesses_.is_written_between(input.buffer, write, id);
+    };
+    if (!scatter.is(prim::scatter) || scatter.attributes.as<prim::IndexAttributes>().combine != prim::Combine::Add ||
+        scatter.may_fail || std::ranges::any_of(scatter.inputs, changes)) {
+      return false;
+    }
+    const std::optional table = Relocation(add.inputs[side], sum)(scatter.outputs[0]);
+    if (!table) return false;
+    insertions_.add_before(id, copy_like(add, add.inputs[1 - side], sum));
+    add = scatter;
+    add.outputs[0] = *table;
+    return true;
   }
 
   /// Rewrites the addition if its input `side` is padded.
-  bool rewrite(NodeId id, size_t side) {
+  bool add_slice(NodeId id, size_t side) {
     const Node& add = graph_.nodes[id];
     const Operand& sum = add.outputs[0];
     const Operand& padded = add.inputs[side];

@@ -93,7 +93,9 @@ class Scheduler {
   }
 
  private:
-  static constexpr NodeId kAtOnce = -1;
+  /// Turns before all others: for a node that takes no memory, and for one that releases what it takes.
+  static constexpr NodeId kAtOnce = -2;
+  static constexpr NodeId kSoon = -1;
 
   /// Work on another stream stays where the program put it, so that it overlaps with the same work.
   bool is_movable(NodeId id) const {
@@ -127,7 +129,7 @@ class Scheduler {
   void hasten(NodeId id) {
     if (is_done_[id] || waits_for_[id] > 0 || !is_movable(id) || graph_.nodes[id].is_recomputation) return;
     const auto [taken, released] = change(id);
-    if (taken <= released) ready_.emplace(kAtOnce, id);
+    if (taken <= released) ready_.emplace(taken == 0 ? kAtOnce : kSoon, id);
   }
 
   void place(NodeId id) {

@@ -1,0 +1,16 @@
+"""A seeded slice of the random programs. `random_programs.py` runs any range of seeds."""
+
+import collections
+
+import pytest
+import random_programs
+
+PROGRAMS = 200
+
+
+@pytest.mark.parametrize("first", range(0, 4 * PROGRAMS, PROGRAMS))
+def test_compiled_equals_eager(first):
+    counts = collections.Counter()
+    report = next(random_programs.check(range(first, first + PROGRAMS), counts), None)
+    assert report is None, report
+    assert counts[0] + counts[1] + counts[2] < PROGRAMS / 5, "too many programs end before they are replayed"
