@@ -387,6 +387,27 @@ def test_changes_to_a_module(function, change):
     assert not found.guards.holds()
 
 
+@pytest.mark.parametrize(
+    "layer, arguments",
+    [
+        ("LSTM(4, 4, 2)", "X"), ("GRU(4, 4, bidirectional=True)", "X"), ("RNN(4, 4)", "X"), ("RNNCell(4, 4)", "X"),
+        ("LSTMCell(4, 4)", "X"), ("GRUCell(4, 4)", "X"), ("MultiheadAttention(4, 2)", "X, X, X"), ("PReLU()", "X"),
+        ("TransformerDecoderLayer(4, 2, 8)", "X, X"), ("Conv1d(2, 2, 1)", "X"), ("ConvTranspose1d(2, 2, 1)", "X"),
+        ("GroupNorm(2, 4)", "X"), ("RMSNorm(4)", "X"), ("Embedding(2, 2)", "X.long()"), ("BatchNorm1d(4)", "X"),
+    ],
+)  # fmt: skip
+def test_every_parameter_of_a_layer_is_guarded(layer, arguments):
+    namespace = script(f"m = nn.{layer} | def f(): m({arguments})")
+    found = run(namespace)
+    assert_clean(found)
+    for module in namespace["m"].modules():
+        for name, parameter in list(module.named_parameters(recurse=False)):
+            setattr(module, name, nn.Parameter(parameter.detach()))
+            assert not found.guards.holds(), name
+            setattr(module, name, parameter)
+            assert found.guards.holds()
+
+
 def test_a_second_hook_and_a_removed_one():
     module = nn.ReLU()
     handle = module.register_forward_hook(lambda *_: None)

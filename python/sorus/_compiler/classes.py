@@ -40,8 +40,10 @@ class Class:
         self.is_data_descriptor = self.is_descriptor and look_up(cls, "__set__") is not ABSENT
         self.has_plain_items = issubclass(cls, dict) and look_up(cls, "__getitem__") is dict.__getitem__
         self.built_in_bases = [base for base in bases_of(cls)[:-1] if _flags_of(base) & _IMMUTABLE]
-        # What a logger holds, or a compiled function, has no bearing on a result.
-        self.is_opaque = module_of_class(cls) in ("logging", "typing") or module_of_class(cls).startswith(COMPILER)
+        module = module_of_class(cls)
+        self.is_opaque = module in ("logging", "typing")  # what a logger holds has no bearing on a result
+        self.is_compiled_function = module == f"{COMPILER}.function"
+        self.is_compiled_module = module == f"{COMPILER}.module"
         # Nobody replaces the methods of these, and there are many of them.
         self.is_sealed = self.is_tensor or (self.is_container and not self._user_bases)
         # An extension's class, whose instances hold what cannot be looked at.

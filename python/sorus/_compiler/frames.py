@@ -11,6 +11,7 @@ from typing import Any
 
 from sorus._compiler import optimizers, places
 from sorus._compiler.accesses import READ, WHOLE, Access, Scan, nested_in, scan
+from sorus._compiler.classes import Class
 from sorus._compiler.origins import USER, origin_of_namespace
 from sorus._compiler.places import ABSENT, Place
 from sorus._compiler.reach import PLAIN
@@ -27,8 +28,8 @@ _COPYING = ("__new__", "copy", "deepcopy", "load", "loads")
 
 
 class Frames:
-    def __init__(self, journal: list[Place]) -> None:
-        self.walk = Walk(journal)
+    def __init__(self, journal: list[Place], classes: dict[int, Class]) -> None:
+        self.walk = Walk(journal, classes)
         self.options: list[Place] = []
         self.optimizers: dict[int, tuple[Any, str]] = {}
         self._journal = journal
@@ -43,7 +44,7 @@ class Frames:
 
     def fork(self) -> Frames:
         """A fresh walk that can tell the same functions and cells to be old."""
-        fork = Frames([])
+        fork = Frames([], self.walk.classes)
         fork._nested = set(self._nested)
         fork._cells.update((code, dict(cells)) for code, cells in self._cells.items())
         return fork
@@ -140,6 +141,9 @@ class Frames:
         if not is_known and self._is_new(code, name, 0):
             for access in accesses:
                 walk.loosen(access, 0)
+        if not is_known and identity in walk.known and self._is_new(code, name, identity):
+            for access in accesses:  # loose accesses of library code do not cover all objects, nor all attributes
+                walk.follow(walk.known[identity], name, access)
 
     def _start(self, code: CodeType, namespace: dict[str, Any]) -> tuple[Scan, str, dict[str, Any]]:
         """Follows what does not depend on the frame."""

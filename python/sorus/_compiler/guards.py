@@ -14,10 +14,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from sorus._compiler import optimizers, places
 from sorus._compiler.accesses import parameters_of
+from sorus._compiler.classes import Class
 from sorus._compiler.frames import Frames, Variables
 from sorus._compiler.origins import COMPILER
 from sorus._compiler.places import ABSENT, Place
-from sorus._compiler.reach import PLAIN
+from sorus._compiler.reach import PLAIN, without_wrappers
 
 __all__ = ["Collector", "Found", "Region", "current"]
 
@@ -60,10 +61,9 @@ class Region:
 
     def __init__(self, function: Any, scratch: Iterable[Any]) -> None:
         self.has_effects = True  # until the block has ended
-        self.function = function
         self.is_discarded = False
         self.calls: list[tuple[CodeType, dict[str, Any], Variables]] = []
-        self.roots: list[Any] = [function]  # with those of the regions inside it that were merged
+        self.roots: list[Any] = list(without_wrappers(function))  # later also those of merged regions inside it
         self.dropped: list[Region] = []  # those inside it that were not merged, at any depth
         self.reached: set[int] = set()
         self.changes: list[Place] = []
@@ -99,9 +99,9 @@ class _Block(Generic[T]):
 class _Scope:
     """The whole call, or a region while it runs."""
 
-    def __init__(self, region: Region | None) -> None:
+    def __init__(self, region: Region | None, classes: dict[int, Class]) -> None:
         self.journal: list[Place] = []  # all that can be restored, oldest first
-        self.frames = Frames(self.journal)
+        self.frames = Frames(self.journal, classes)
         self.walk = self.frames.walk
         self.region = region
         self.inner: list[Region] = []
@@ -124,7 +124,7 @@ class _Scope:
 
 class Collector:
     def __init__(self, roots: Iterable[Any]) -> None:
-        self._scope = self._whole = _Scope(None)
+        self._scope = self._whole = _Scope(None, {})
         self._treatments: dict[int, tuple[str | None, dict[str, Any]]] = {}
         self._is_paused = False
         self._skipped: FrameType | None = None
@@ -172,10 +172,11 @@ class Collector:
     def _region(self, function: Any, scratch: Iterable[Any]) -> Iterator[Region]:
         was_paused, self._is_paused = self._is_paused, True
         region, outer = Region(function, scratch), self._scope
-        scope = _Scope(region)
-        scope.frames.add_root(function, _name_of(function))
-        if type(function) is BuiltinFunctionType:
-            scope.walk.outside.on_builtin(function)
+        scope = _Scope(region, outer.walk.classes)
+        for root in region.roots:
+            scope.frames.add_root(root, _name_of(root))
+            if type(root) is BuiltinFunctionType:
+                scope.walk.outside.on_builtin(root)
         self._scope, self._is_paused = scope, False
         yield region
         self._scope, self._is_paused = outer, True
@@ -187,7 +188,7 @@ class Collector:
         changes = [place for place in places.changed_among(journal) if id(place.owner) not in region.scratch]
         changes = [place for place in changes if not _is_import(place)]
         stores = [p for p in journal if (p.is_stored or p.is_tallied) and id(p.owner) not in region.scratch]
-        stores += scope.walk.snapshot.items_at(scope.walk.stored_keys)
+        stores += scope.walk.snapshot.items_at(scope.walk.loose.stored_keys)
         region.dropped = [each for inner in dropped for each in (inner, *inner.dropped)]
         region.reached, region.changes = set(scope.walk.known), changes
         region.written = changes + stores + [place for inner in dropped for place in inner.written]

@@ -9,10 +9,11 @@ import gc
 import sys
 import weakref
 from collections.abc import Iterator
-from types import BuiltinFunctionType, CodeType, MappingProxyType, MethodType, MethodWrapperType
+from types import BuiltinFunctionType, CodeType, FunctionType, MappingProxyType, MethodType, MethodWrapperType
 from typing import Any
 
-from sorus._compiler.places import MAX_LENGTH, spread
+from sorus._compiler.origins import COMPILER
+from sorus._compiler.places import MAX_LENGTH, contents_of_cell, spread
 
 PLAIN = frozenset((type(None), bool, int, float, complex, str, bytes, range, object, type(...), CodeType))
 """Classes whose instances hold nothing that can change."""
@@ -31,6 +32,7 @@ _PARTS: dict[Any, tuple[str, ...]] = {
 }
 _DICTS: tuple[dict[Any, Any], ...] = ({}, collections.OrderedDict())
 _VIEWS = (MappingProxyType, *(type(view) for each in _DICTS for view in (each.keys(), each.values(), each.items())))
+_STARRED = 4 | 8  # inspect.CO_VARARGS and CO_VARKEYWORDS
 _CACHE = type(functools.cache(len))
 
 
@@ -49,6 +51,22 @@ def parts_of(value: Any, base: type) -> Iterator[Any]:
             yield from worth_following(tuple(part.values())) if type(part) is dict else (part,)
     elif base is getattr(sys.modules.get("numpy"), "ndarray", None) and value.dtype == object:
         yield from worth_following(tuple(value.flat))
+
+
+def names_its_arguments(function: Any) -> bool:
+    """Whether it is written in Python, and has a parameter for each argument."""
+    function = function.__func__ if type(function) is MethodType else function
+    return type(function) is FunctionType and not function.__code__.co_flags & _STARRED
+
+
+def without_wrappers(function: Any) -> Iterator[Any]:
+    """The compiler wraps a hook in closures of its own, whose frames are not followed. This gives what they hold."""
+    if type(function) is FunctionType and str(function.__globals__.get("__name__")).startswith(COMPILER):
+        for cell in function.__closure__ or ():
+            if callable(part := contents_of_cell(cell)):
+                yield from without_wrappers(part)
+    else:
+        yield function
 
 
 def worth_following(items: tuple[Any, ...]) -> list[Any]:

@@ -17,16 +17,16 @@ from types import BuiltinFunctionType, CellType, FunctionType, MemberDescriptorT
 from typing import Any
 
 from sorus._compiler import optimizers, places, reach
-from sorus._compiler.accesses import CALL, GROW, PROBE, READ, STORE, TALLY, WHOLE, Access
+from sorus._compiler.accesses import CALL, GROW, READ, STORE, TALLY, WHOLE, Access
 from sorus._compiler.classes import Class
 from sorus._compiler.impurity import Outside
-from sorus._compiler.origins import LIBRARY, USER, is_installed, origin_of_namespace
+from sorus._compiler.loose import ALL_ATTRIBUTES, Loose
+from sorus._compiler.origins import LIBRARY, USER, origin_of_namespace
 from sorus._compiler.places import ABSENT, CONTENTS, Place
 from sorus._compiler.reach import PLAIN
 from sorus._compiler.snapshot import Snapshot, is_countable
 
 ALL_KEYS = "<all keys>"
-_ALL = Access((), WHOLE)
 _MAX_OBJECTS = 100_000
 
 
@@ -36,22 +36,19 @@ def _writes(access: Access, index: int) -> bool:
 
 
 class Walk:
-    def __init__(self, journal: list[Place]) -> None:
+    def __init__(self, journal: list[Place], classes: dict[int, Class]) -> None:
         self.snapshot = Snapshot(journal)
         self.known: dict[int, Any] = {id(os.environ): os.environ}  # `os.getenv` finds it among its own globals
         self.paths: dict[int, str] = {id(os.environ): "os.environ"}
         self.outside = Outside(self.known)
         self.tensors: list[Any] = []
         self.functions: list[FunctionType] = []  # those that have escaped, for the caller to take
-        self.stored_keys: set[Any] = set()  # as in `group["lr"] = value`, where the dict could be any
+        self.loose = Loose()
         self.origin = USER  # of the code whose accesses are being followed
-        self._classes: dict[int, Class] = {}
+        self.classes = classes  # shared by the walks of one call
         self._escaped: set[int] = set()
         self._queue: deque[Any] = deque()
         self._followed_in_classes: set[tuple[Any, ...]] = set()
-        # By origin: the loose accesses, and the escaped objects whose attributes they may mean.
-        self._loose: dict[str, dict[Access, None]] = {USER: {}, LIBRARY: {}}
-        self._holders: dict[str, list[tuple[Any, Class, Any]]] = {USER: [], LIBRARY: []}
         self._groups: dict[int, dict[str, Any]] = {}  # of the built-in optimizers
         self._keys: set[str] = set()  # the strings that the user's code may take as keys of those groups
 
@@ -59,9 +56,9 @@ class Walk:
         return id(value) in self.known
 
     def class_of(self, cls: type) -> Class:
-        info = self._classes.get(id(cls))
+        info = self.classes.get(id(cls))
         if info is None:
-            info = self._classes[id(cls)] = Class(cls)
+            info = self.classes[id(cls)] = Class(cls)
         return info
 
     def meet(self, value: Any, path: str) -> None:
@@ -81,6 +78,8 @@ class Walk:
         if cls in PLAIN:
             return self.escape(value, path) if cls is str else None
         self.meet(value, path)
+        if self.class_of(cls).is_compiled_module:
+            return self.follow(value._orig_mod, path, access, index)
         if index == len(access.links):
             return self._use(value, path, access)
         link = access.links[index]
@@ -182,6 +181,8 @@ class Walk:
         """Code makes the attribute's value, and could take it from anywhere."""
         self.escape(owner, path)
         self.loosen(access, index + 1)
+        if type(owner) is functools.partial:
+            self.escape((owner.args, owner.keywords), path)
         if id(owner) in self._groups and access.links[index] != "get":
             self.read_contents(owner, self.paths[id(owner)])
 
@@ -220,40 +221,20 @@ class Walk:
 
     def loosen(self, access: Access, index: int) -> None:
         """The links from `index` on start from an object that is not known, and may be any that has escaped."""
-        links, use, method = access
-        if use in (STORE, TALLY) and links and not isinstance(links[-1], str):
-            self.stored_keys.add(links[-1][0])
-            links, use = links[:-1], GROW if use == TALLY else READ
-        for position in range(index, len(links)):
-            if isinstance(links[position], str):
-                is_last = position + 1 == len(links)
-                self._add_loose(Access(links[position : position + 1], *((use, method) if is_last else (READ, None))))
-        if method is not None:
-            self._add_loose(Access((method,), READ))
-        if use == WHOLE and self.origin is USER:
-            self._add_loose(_ALL)
+        for value, part in self.loose.add_access(access, index, self.origin):
+            self._try_loose(value, part)
 
-    def _add_loose(self, access: Access) -> None:
-        if access not in self._loose[self.origin]:
-            self._loose[self.origin][access] = None
-            for holder in tuple(self._holders[self.origin]):
-                self._try_loose(access, *holder)
+    def _add_holder(self, value: Any, info: Class, namespace: Any) -> None:
+        for access, self.origin in self.loose.add_holder(value, info, namespace):  # noqa: B020
+            self._try_loose(value, access)
 
-    def _try_loose(self, access: Access, value: Any, info: Class, namespace: Any) -> None:
-        if access is _ALL:
-            is_left_out = info.is_tensor or (type(value) is ModuleType and is_installed(namespace))
-            return None if is_left_out else self._read_all_attributes(value, self.paths[id(value)])
-        name = access.links[0]
-        if name in namespace:
-            # `optimizer.step()` says nothing about a counter that another object calls `step`.
-            if access.use == CALL and type(namespace[name]) in PLAIN:
-                return
-        elif name in info.names:
-            if info.is_sealed or (self.origin is LIBRARY and str(name).startswith("__")):
-                return
-        elif access.use not in (PROBE, STORE, TALLY) or self.origin is LIBRARY:
-            return
-        self._follow_attribute(value, f"{self.paths[id(value)]}.{name}", access, 0)
+    def _try_loose(self, value: Any, access: Access) -> None:
+        if access is ALL_ATTRIBUTES:
+            self._read_all_attributes(value, self.paths[id(value)])
+        else:
+            self._follow_attribute(value, f"{self.paths[id(value)]}.{access.links[0]}", access, 0)
+
+    # The groups of the built-in optimizers, whose entries count as read only if the code could name them
 
     def add_keys(self, keys: set[str]) -> None:
         keys = keys - self._keys
@@ -290,10 +271,10 @@ class Walk:
                 self._queue.clear()
             elif info.is_class:
                 self._open_class(value, path)
+            elif info.is_compiled_module:
+                self.escape(value._orig_mod, path)
             elif not info.is_opaque:
                 self._open(value, info, path)
-            elif (namespace := places.namespace_of(value)) is not ABSENT:  # such as a compiled function
-                self.escape(namespace.get("__wrapped__"), path)
 
     def _open_class(self, cls: type, path: str) -> None:
         info = self.class_of(cls)
@@ -315,11 +296,21 @@ class Walk:
         elif info.is_container:
             self.read_contents(value, path)
         elif info.is_array:
-            self.snapshot.take(places.Array, value, CONTENTS, path).is_read = True
+            place = self.snapshot.take(places.Array, value, CONTENTS, path)
+            place.is_read = True
+            self.outside.has_output |= place.value is None  # a write could miss the samples
         elif cls in reach.RESULT_METHODS:
             self.read(self.snapshot.take(places.Result, value, reach.RESULT_METHODS[cls], path))
         elif cls in (operator.attrgetter, operator.methodcaller):
-            self._add_loose(_ALL)
+            self.loosen(ALL_ATTRIBUTES, 0)
+        elif info.is_compiled_function:
+            self.follow(value, path, Access(("__wrapped__",), READ))
+        elif cls is functools.partial and reach.names_its_arguments(value.func):
+            # The function's own accesses will say what it does with them, if it runs.
+            self.snapshot.take(places.Contents, value.keywords, CONTENTS, path).is_read = True
+            for argument in reach.worth_following((*value.args, *value.keywords.values())):
+                self.meet(argument, path)
+            return self.escape(value.func, path)
         elif cls is functools.partial and type(value.func) is BuiltinFunctionType:
             self.outside.on_builtin(value.func)  # a call from C is not seen
         elif not info.is_tensor:
@@ -334,12 +325,6 @@ class Walk:
         namespace = places.namespace_of(value)
         if namespace is not ABSENT or (info.is_mutable and not info.is_sealed):
             self._add_holder(value, info, () if namespace is ABSENT else namespace)
-
-    def _add_holder(self, value: Any, info: Class, namespace: Any) -> None:
-        for self.origin in (USER, LIBRARY) if info.derives_from_library else (USER,):  # noqa: B020
-            self._holders[self.origin].append((value, info, namespace))
-            for access in tuple(self._loose[self.origin]):
-                self._try_loose(access, value, info, namespace)
 
     def read_contents(self, container: Any, path: str) -> None:
         for place in self.snapshot.of(container):
