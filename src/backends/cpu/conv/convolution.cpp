@@ -1,7 +1,7 @@
 // Chooses the kernel of a convolution, and holds the plain loops that serve whatever the float32 kernels do not.
 #include "primitives/convolution.h"
 
-#include "backends/cpu/conv/correlation.h"
+#include "backends/cpu/conv/packed.h"
 #include "backends/cpu/widen.h"
 #include "runtime/parallel.h"
 
@@ -93,6 +93,9 @@ KernelPtr prepare_for(const Signature& signature, Kind kind) {
   const bool is_weight = kind == Kind::Weight;
   if (dtype == DType::Float32 && signature.inputs[0].numel() > 0 && signature.inputs[1].numel() > 0) {
     if (KernelPtr kernel = (is_weight ? prepare_depthwise_weight : prepare_depthwise)(correlation)) return kernel;
+    if (KernelPtr kernel = is_weight ? nullptr : prepare_with_packing(correlation, signature, kind == Kind::Transpose)) {
+      return kernel;
+    }
     if (KernelPtr kernel = (is_weight ? prepare_tiled_weight : prepare_tiled)(correlation)) return kernel;
   }
   // Unsigned integers wrap as the signed ones are meant to.

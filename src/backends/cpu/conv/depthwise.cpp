@@ -1,8 +1,9 @@
 // Depthwise convolution of channels-last images, with vectors along the channels. It needs no copy of the images.
 #include <cstring>
 
-#include "backends/cpu/conv/correlation.h"
 #include "backends/cpu/conv/loops.h"
+#include "backends/cpu/conv/packed.h"
+#include "backends/cpu/epilogue.h"
 #include "runtime/parallel.h"
 
 namespace sorus::cpu::conv {
@@ -59,7 +60,7 @@ class Runs {
  public:
   explicit Runs(const Correlation& correlation)
       : c_(correlation),
-        stride_(round_up(c_.groups, 16)),
+        stride_(round_up(c_.groups, prim::kPackedChannels)),
         rows_(c_.rows, c_.columns.kernel_size * stride_, c_.source.row, 1),
         columns_(c_.columns, stride_, c_.source.column, round_up(ceil_div(kElementsOfTask, c_.groups), 6)),
         per_row_(std::ssize(columns_.segments)),
@@ -125,6 +126,19 @@ KernelPtr prepare_depthwise(const Correlation& c) {
     parallel_for(runs.count(), runs.grain(), [&](int64_t begin, int64_t end) {
       runs.for_each(launch.input<float>(0), {begin, end}, [&](const DepthwiseRun& run, int64_t offset) {
         loop(run, weight, launch.input<float>(2), launch.output<float>(0) + offset);
+      });
+    });
+  });
+}
+
+KernelPtr prepare_packed_depthwise(const Correlation& c, const Signature& signature) {
+  return make_kernel({.flops = c.flops()}, [runs = Runs(c), epilogue = EpilogueLoop(signature),
+                                            loop = arithmetic_loops().depthwise](const Launch& launch) {
+    float* target = launch.output<float>(epilogue.first_output());
+    parallel_for(runs.count(), runs.grain(), [&](int64_t begin, int64_t end) {
+      runs.for_each(launch.input<float>(0), {begin, end}, [&](const DepthwiseRun& run, int64_t offset) {
+        loop(run, launch.input<float>(1), launch.input<float>(2), target + offset);
+        epilogue.apply(launch, offset, run.channels, run.pixels, run.target_step);
       });
     });
   });

@@ -1,0 +1,151 @@
+// 3x3 convolution by Winograd's method. A task transforms the inputs of a batch of squares, multiplies them by a block
+// of the weight at each point, and transforms the products back, all within its own caches.
+#include <new>
+
+#include "backends/cpu/conv/packed.h"
+#include "backends/cpu/conv/squares.h"
+#include "backends/cpu/conv/staging.h"
+#include "backends/cpu/epilogue.h"
+#include "runtime/parallel.h"
+
+namespace sorus::cpu::conv {
+namespace {
+
+// A small batch of squares stays in the L2 cache. A large one reads the weight less often, which counts once that comes
+// from further away.
+constexpr int64_t kSmallBatch = 30, kLargeBatch = 48;
+constexpr int64_t kLargeWeightBytes = 4 << 20;
+
+Squares squares_of(const Correlation& c, const prim::PackedConvolutionAttributes& attributes) {
+  const auto start = [&](int axis) {
+    const int64_t padding = attributes.convolution.padding[axis];
+    return attributes.weight.transposed ? padding - 2 : -padding;
+  };
+  return {c, prim::square_side(attributes.weight.packing), start(0), start(1)};
+}
+
+class Winograd final : public Kernel {
+ public:
+  Winograd(const Correlation& correlation, const Signature& signature)
+      : c_(correlation),
+        squares_(squares_of(c_, signature.attributes.as<prim::PackedConvolutionAttributes>())),
+        transforms_(winograd_loops(squares_.side())),
+        epilogue_(signature),
+        workers_(c_.workers()),
+        blocks_(ceil_div(c_.outputs, kBlockOutputs)),
+        batches_(count_batches()),
+        input_pitch_(round_up(c_.inputs, loops_.lanes)),
+        output_pitch_(std::min(kBlockOutputs, round_up(c_.outputs, loops_.lanes))),
+        depth_(even_size(c_.inputs, max_panel_rows(loops_))),
+        zeros_(c_.inputs) {
+    const int64_t largest = ceil_div(squares_.count(), batches_);
+    for (int64_t row = 0; row < largest; ++row) row_offsets_.push_back(row * input_pitch_);
+    input_stride_ = point_stride(largest * input_pitch_);
+    output_stride_ = point_stride(largest * output_pitch_);
+    Parts parts;
+    parts.take(ceil_div(sizeof(int64_t), sizeof(float)));
+    inputs_ = parts.take(squares_.points() * input_stride_);
+    products_ = parts.take(squares_.points() * output_stride_);
+    worker_size_ = parts.size();
+    needs_ = {workers_ * worker_size_ * int64_t{sizeof(float)}, c_.flops()};
+  }
+
+  void launch(const Launch& launch) const override {
+    float* workspace = static_cast<float*>(launch.workspace);
+    // Each worker remembers which batch it has transformed.
+    for (int worker = 0; worker < workers_; ++worker) new (workspace + worker * worker_size_) int64_t{-1};
+    parallel_tasks(batches_ * blocks_, workers_, [&](int64_t task, int worker) {
+      float* own = workspace + worker * worker_size_;
+      const int64_t batch = task / blocks_;
+      const Range squares = {batch * squares_.count() / batches_, (batch + 1) * squares_.count() / batches_};
+      const Range outputs = piece(task % blocks_, kBlockOutputs, c_.outputs);
+      if (std::exchange(*std::launder(reinterpret_cast<int64_t*>(own)), batch) != batch) {
+        read(launch.input<float>(0), squares, own + inputs_);
+      }
+      multiply(own + inputs_, launch.input<float>(1), squares.size(), outputs, own + products_);
+      write(launch, own + products_, squares, outputs);
+    });
+  }
+
+ private:
+  int64_t count_batches() const {
+    const int64_t weight_bytes = squares_.points() * c_.inputs * c_.outputs * int64_t{sizeof(float)};
+    int64_t batches = ceil_div(squares_.count(), weight_bytes > kLargeWeightBytes ? kLargeBatch : kSmallBatch);
+    while (batches * blocks_ % workers_ != 0 && squares_.count() / (batches + 1) >= 2 * loops_.rows) ++batches;
+    return batches;
+  }
+
+  void read(const float* source, Range squares, float* inputs) const {
+    const float* pixels[Squares::kMaxPoints];
+    for (int64_t square = squares.begin; square < squares.end; ++square, inputs += input_pitch_) {
+      squares_.list_source(square, source, zeros_.data(), pixels);
+      transforms_.input(pixels, c_.inputs, inputs, input_stride_);
+    }
+  }
+
+  void multiply(const float* inputs, const float* weight, int64_t squares, Range outputs, float* products) const {
+    const int64_t padded = round_up(outputs.size(), loops_.lanes);
+    Run run = {};
+    PanelProduct product = {.row_offsets = row_offsets_.data(),
+                            .rows = squares,
+                            .panel = weight + outputs.begin * squares_.points() * c_.inputs,
+                            .runs = {&run, size_t{1}},
+                            .out_stride = output_pitch_};
+    for (int64_t point = 0; point < squares_.points(); ++point) {
+      product.scalars = inputs + point * input_stride_;
+      for (int64_t first = 0; first < padded; first += loops_.width) {
+        product.width = std::min(loops_.width, padded - first);
+        product.out = products + point * output_stride_ + first;
+        for (int64_t input = 0; input < c_.inputs; input += depth_) {
+          run = {input, input, std::min(depth_, c_.inputs - input)};
+          product.accumulate = input > 0;
+          loops_.multiply(product);
+        }
+        product.panel += c_.inputs * product.width;
+      }
+    }
+  }
+
+  void write(const Launch& launch, const float* products, Range squares, Range outputs) const {
+    float* target = launch.output<float>(epilogue_.first_output()) + outputs.begin;
+    const float* bias = launch.inputs[2] ? launch.input<float>(2) + outputs.begin : nullptr;
+    const int64_t side = squares_.side();
+    alignas(64) float discarded[kBlockOutputs];
+    float* pixels[Squares::kMaxPoints];
+    for (int64_t square = squares.begin; square < squares.end;) {
+      // The squares of one row go through the epilogue together.
+      const auto [image, top, left] = squares_.place(square);
+      const int64_t width = std::min(c_.columns.target_size - left, (squares.end - square) * side);
+      for (int64_t done = 0; done < width; done += side, ++square, products += output_pitch_) {
+        squares_.list_target(square, target, +discarded, pixels);
+        transforms_.output(products, output_stride_, outputs.size(), bias, pixels);
+      }
+      for (int64_t row = top; row < std::min(top + side, c_.rows.target_size); ++row) {
+        epilogue_.apply(launch, image * c_.target.image + row * c_.target.row + left * c_.outputs + outputs.begin,
+                        outputs.size(), width, c_.outputs);
+      }
+    }
+  }
+
+  const PanelLoops& loops_ = panel_loops();
+  Correlation c_;
+  Squares squares_;
+  const WinogradLoops& transforms_;
+  EpilogueLoop epilogue_;
+  int workers_;
+  int64_t blocks_, batches_;
+  /// The inputs and the products are each (points, squares, channels).
+  int64_t input_pitch_, output_pitch_, input_stride_, output_stride_;
+  int64_t depth_;  ///< The inputs of one product.
+  std::vector<float> zeros_;
+  std::vector<int64_t> row_offsets_;
+  int64_t inputs_, products_, worker_size_;  ///< A worker's share of the workspace.
+};
+
+}  // namespace
+
+KernelPtr prepare_winograd(const Correlation& correlation, const Signature& signature) {
+  return std::make_unique<Winograd>(correlation, signature);
+}
+
+}  // namespace sorus::cpu::conv
