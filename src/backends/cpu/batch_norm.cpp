@@ -1,6 +1,7 @@
 #include "primitives/batch_norm.h"
 
 #include <cmath>
+#include <optional>
 
 #include "backends/cpu/batch_norm_simd.h"
 #include "backends/cpu/widen.h"
@@ -12,6 +13,7 @@ namespace {
 constexpr int64_t kElementsOfTask = 32768;
 constexpr int64_t kShortestSegment = 16;
 constexpr int64_t kColumnsOfTask = 256;
+constexpr int64_t kBlocksWorthSampling = 8;
 
 /// The input as rows that hold a segment for each channel, and the two passes over it.
 ///
@@ -38,6 +40,16 @@ class Passes {
 
   /// The elements of a channel.
   double count() const { return static_cast<double>(count_); }
+
+  /// The same passes over the first rows alone, if the input is too large to be in the cache for a second pass.
+  std::optional<Passes> sample() const {
+    if (row_blocks_ < kBlocksWorthSampling) return std::nullopt;
+    Passes first = *this;
+    first.rows_ = block_rows_;
+    first.row_blocks_ = 1;
+    first.count_ = block_rows_ * length_;
+    return first;
+  }
 
   KernelNeeds needs() const { return {4 * (4 * channels_ + 4 * channels_ * repeats_ + 2 * row_blocks_ * width_)}; }
 
@@ -122,9 +134,25 @@ double inverse_deviation(float variance, const Launch& launch) {
   return 1 / std::sqrt(variance + static_cast<float>(launch.scalars[0].to_double()));
 }
 
+/// A pass about guesses at the means, which corrects them and gives the variances. Returns whether all guesses were
+/// within a deviation, so that the variances lost no more than a bit.
+bool refine(const Passes& passes, const Passes::State& state, int64_t begin, int64_t end, const float* x, float* mean,
+            float* variance) {
+  for (int64_t i = begin; i < end; ++i) passes.set(state.centre, i, mean[i]);
+  passes.sum(state, begin, end, x, nullptr);
+  bool is_close = true;
+  for (int64_t i = begin; i < end; ++i) {
+    const double shift = state.plain[i] / passes.count();
+    if (std::isfinite(mean[i])) mean[i] = static_cast<float>(mean[i] + shift);
+    variance[i] = static_cast<float>(std::max(state.weighted[i] / passes.count() - shift * shift, 0.0));
+    is_close = is_close && shift * shift <= variance[i] && std::isfinite(variance[i]);
+  }
+  return is_close;
+}
+
 KernelPtr prepare_forward(const Signature& signature) {
   const Passes passes(signature.inputs[0]);
-  return make_kernel(passes.needs(), [passes](const Launch& launch) {
+  return make_kernel(passes.needs(), [passes, sample = passes.sample()](const Launch& launch) {
     const Passes::State state = passes.state(launch);
     const float* x = launch.input<float>(0);
     float *mean = launch.output<float>(1), *variance = launch.output<float>(2);
@@ -133,16 +161,13 @@ KernelPtr prepare_forward(const Signature& signature) {
         std::copy(launch.input<float>(3) + begin, launch.input<float>(3) + end, mean + begin);
         std::copy(launch.input<float>(4) + begin, launch.input<float>(4) + end, variance + begin);
       } else {
-        // The second pass, about the first one's mean, gives the variance and corrects the mean.
         std::fill(mean + begin, mean + end, 0.0F);
-        for (int pass = 0; pass < 2; ++pass) {
-          for (int64_t i = begin; i < end; ++i) passes.set(state.centre, i, mean[i]);
-          passes.sum(state, begin, end, x, nullptr);
-          for (int64_t i = begin; i < end; ++i) {
-            const double shift = state.plain[i] / passes.count();
-            if (std::isfinite(mean[i])) mean[i] = static_cast<float>(mean[i] + shift);
-            variance[i] = static_cast<float>(std::max(state.weighted[i] / passes.count() - shift * shift, 0.0));
-          }
+        if (sample) {
+          refine(*sample, state, begin, end, x, mean, variance);
+          std::replace_if(mean + begin, mean + end, [](float guess) { return !std::isfinite(guess); }, 0.0F);
+        }
+        if (!refine(passes, state, begin, end, x, mean, variance) || !sample) {
+          refine(passes, state, begin, end, x, mean, variance);
         }
       }
       for (int64_t i = begin; i < end; ++i) {
