@@ -20,14 +20,16 @@ constexpr Pass kPasses[] = {
     {"dead code", remove_dead_code},
     {"copies", remove_copies},
     {"common subexpressions", merge_common_subexpressions},
-    // Convolutions get their layouts here.
+    {"batch norm folding", fold_batch_norms},
+    {"pooled relu", pool_before_relu},
+    {"convolution layout", choose_convolution_layouts},
     {"copies", remove_copies},
     {"hoist", hoist_steady_work},
     {"matmul sums", fold_matmul_sums},
     {"matmul epilogues", fuse_matmul_epilogues},
     {"matmul in place", accumulate_matmuls_in_place},
     {"pack matrices", pack_matrices},
-    // Products and convolutions get their epilogues and packed weights here.
+    {"convolution packing", pack_convolutions},
     {"hoist", hoist_steady_work},
     {"dead code", remove_dead_code},
     // Pointwise nodes are fused here.
