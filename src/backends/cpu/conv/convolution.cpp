@@ -93,7 +93,8 @@ KernelPtr prepare_for(const Signature& signature, Kind kind) {
   const bool is_weight = kind == Kind::Weight;
   if (dtype == DType::Float32 && signature.inputs[0].numel() > 0 && signature.inputs[1].numel() > 0) {
     if (KernelPtr kernel = (is_weight ? prepare_depthwise_weight : prepare_depthwise)(correlation)) return kernel;
-    if (KernelPtr kernel = is_weight ? nullptr : prepare_with_packing(correlation, signature, kind == Kind::Transpose)) {
+    if (KernelPtr kernel =
+            is_weight ? nullptr : prepare_with_packing(correlation, signature, kind == Kind::Transpose)) {
       return kernel;
     }
     if (KernelPtr kernel = (is_weight ? prepare_tiled_weight : prepare_tiled)(correlation)) return kernel;

@@ -155,11 +155,12 @@ KernelPtr prepare_with_packing(const Correlation& correlation, const Signature& 
                       {signature.inputs[0], packing.outputs[0], signature.inputs[2]}});
   const int64_t bytes = packing.outputs[0].numel() * int64_t{sizeof(float)};
   const KernelNeeds needs = {bytes + kernel->needs().workspace_bytes, kernel->needs().flops};
-  return make_kernel(needs, [packer = prepare_packing(packing), kernel = std::move(kernel), bytes](const Launch& launch) {
-    void* const inputs[] = {launch.inputs[0], launch.workspace, launch.inputs[2]};
-    packer->launch({launch.inputs.subspan(1, 1), {&launch.workspace, 1}, {}, nullptr});
-    kernel->launch({inputs, launch.outputs, {}, static_cast<char*>(launch.workspace) + bytes});
-  });
+  return make_kernel(needs,
+                     [packer = prepare_packing(packing), kernel = std::move(kernel), bytes](const Launch& launch) {
+                       void* const inputs[] = {launch.inputs[0], launch.workspace, launch.inputs[2]};
+                       packer->launch({launch.inputs.subspan(1, 1), {&launch.workspace, 1}, {}, nullptr});
+                       kernel->launch({inputs, launch.outputs, {}, static_cast<char*>(launch.workspace) + bytes});
+                     });
 }
 
 }  // namespace sorus::cpu::conv

@@ -56,7 +56,8 @@ class Panels final : public Kernel {
         row_offsets_(offsets_of(c_.rows)),
         column_offsets_(offsets_of(c_.columns)),
         stages_(c_.source.channel != 1 || reads_padding(c_.rows) || reads_padding(c_.columns)),
-        writes_directly_(c_.target.channel == 1 && c_.outputs % loops_.lanes == 0 && c_.rows.target_step == 1 && c_.columns.target_step == 1) {
+        writes_directly_(c_.target.channel == 1 && c_.outputs % loops_.lanes == 0 && c_.rows.target_step == 1 &&
+                         c_.columns.target_step == 1) {
     plan_tasks();
     const Box largest = box_at(0);
     read_ = c_.source;
@@ -168,8 +169,8 @@ class Panels final : public Kernel {
     const Range channels = {group * c_.outputs + outputs.begin, group * c_.outputs + outputs.end};
     float* target = launch.output<float>(epilogue_.first_output());
     const PanelProduct product = {
-        .scalars = stages_ ? workspace + staged_
-                           : source + read.rows.begin * read_.row + read.columns.begin * read_.column,
+        .scalars =
+            stages_ ? workspace + staged_ : source + read.rows.begin * read_.row + read.columns.begin * read_.column,
         .row_offsets = pixels,
         .rows = box.positions(),
         .panel = launch.input<float>(1) +
@@ -249,7 +250,9 @@ class Panels final : public Kernel {
     const int64_t rows = std::min(box.rows.end, c_.rows.positions(phase.row)) - box.rows.begin;
     const int64_t columns = std::min(box.columns.end, c_.columns.positions(phase.column)) - box.columns.begin;
     const int64_t pitch = box.columns.size() * block_;
-    copy_(out, target + target_offset(box) + phase.row * c_.target.row + phase.column * c_.target.column + channels.begin * c_.target.channel,
+    copy_(out,
+          target + target_offset(box) + phase.row * c_.target.row + phase.column * c_.target.column +
+              channels.begin * c_.target.channel,
           {{box.images.size(), box.rows.size() * pitch, c_.target.image},
            {rows, pitch, c_.rows.target_step * c_.target.row},
            {columns, block_, c_.columns.target_step * c_.target.column},

@@ -1,5 +1,6 @@
 // Winograd's transforms. A correlation is the transpose of a product of polynomials, which can be taken by evaluating
-// both at some points, multiplying the values and interpolating. The points are 0, pairs of opposite sign, and infinity.
+// both at some points, multiplying the values and interpolating. The points are 0, pairs of opposite sign, and
+// infinity.
 #include <utility>
 
 #include "backends/cpu/conv/panel_loops.h"
