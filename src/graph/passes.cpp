@@ -32,7 +32,7 @@ constexpr Pass kPasses[] = {
     {"convolution packing", pack_convolutions},
     {"hoist", hoist_steady_work},
     {"dead code", remove_dead_code},
-    // Pointwise nodes are fused here.
+    {"fusion", fuse_pointwise},
     {"joins", join_in_place},
     {"schedule", schedule},
     {"in place", reuse_in_place},

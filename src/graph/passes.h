@@ -20,6 +20,7 @@ void pool_before_relu(Graph& graph);
 void choose_convolution_layouts(Graph& graph);
 void hoist_steady_work(Graph& graph);
 void pack_convolutions(Graph& graph);
+void fuse_pointwise(Graph& graph);
 void join_in_place(Graph& graph);
 void schedule(Graph& graph);
 void reuse_in_place(Graph& graph);
