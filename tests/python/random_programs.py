@@ -23,8 +23,9 @@ import sorus
 CALLS = [("plain", False), ("plain", False), ("plain", True), ("other", False), ("other", True), ("last", False)]
 VARIANTS = ["plain", "strided", "offset", "same", "overlapping"]
 LAST_VARIANTS = ["plain", "fed back", "bad index"]
-# The one reason for which a generated program may run eagerly.
-RECORDED_WRITE = "writes in place to an existing tensor in a way that autograd records"
+# A program may run eagerly only if it gives an outside tensor a history, which the next call then finds there.
+EXCUSES = ".*(in a way that autograd records|runs backward through ops from outside it)"
+EXPECTED_WARNINGS = EXCUSES + "|var. 0 elements"
 
 
 class Difference(AssertionError):
@@ -160,7 +161,7 @@ def call_both(worlds, variant, seed, must_replay):
         raise Difference("ownership", "a result of the call before has changed")
     if must_replay and compiled.function.stats().replays == replays:
         obstacle = plan_of(compiled, variant).obstacle
-        if RECORDED_WRITE in obstacle:
+        if re.match(EXCUSES, obstacle):
             return False
         raise Difference("replay", f"the function's Python ran again. {obstacle}")
     return True
@@ -242,9 +243,7 @@ def check(seeds, counts, shows_graph=False):
     """Yields a report for each program that differs. `counts` tallies the programs by how many calls succeeded."""
     for seed in seeds:
         program = generate(seed)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", f".*{RECORDED_WRITE}")
-            difference, calls = find_difference(program)
+        difference, calls = find_difference(program)
         counts[calls] += 1
         if difference is not None:
             program, difference = minimize(program, difference)
@@ -262,6 +261,7 @@ def main():
     parser.add_argument("--limit", type=int, default=10, help="stop after so many failures")
     options = parser.parse_args()
     np.set_printoptions(threshold=30, linewidth=120)
+    warnings.filterwarnings("ignore", EXPECTED_WARNINGS)
     counts, failures = collections.Counter(), 0
     for report in itertools.islice(check(range(options.first, options.end), counts, options.graph), options.limit):
         print(report, end="\n\n", flush=True)

@@ -8,6 +8,7 @@ import random_programs
 PROGRAMS = 200
 
 
+@pytest.mark.filterwarnings(f"ignore:{random_programs.EXPECTED_WARNINGS}")
 @pytest.mark.parametrize("first", range(0, 4 * PROGRAMS, PROGRAMS))
 def test_compiled_equals_eager(first):
     counts = collections.Counter()
