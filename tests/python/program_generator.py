@@ -287,6 +287,16 @@ class Writer:
         prefix = "with sorus.no_grad(): " if t.requires_grad and (t.is_leaf or self.chance(0.1)) else ""
         self.emit(form.format(x, y), jumps=">" in form or not t.is_floating_point(), prefix=prefix)
 
+    def hazard(self):
+        """Copies that must stay: one between parts of a tensor, and one whose source is then changed."""
+        x, _ = self.value(lambda t: t.dim() > 0 and not overlaps_itself(t) and not (t.is_leaf and t.requires_grad))
+        copy = self.pick([".clone()", ".clone()", " * 1", " * 2", ".cumsum(0)"])
+        forms = [f"{x}[1:].copy_({x}[:-1]{copy})", f"{x}.sub_({x}[:1]{copy})", f"{x}.add_({x}.transpose(0, -1){copy})"]
+        if self.chance(0.5):
+            self.emit(x + copy)
+            forms = [f"{x}[0].add_(1)", f"{x}.mul_(2)"]
+        self.emit(self.pick(forms))
+
     def reduce(self):
         x, t, dim, size = self.with_dim()
         dims = self.pick([dim, dim, -1, sorted({0, dim}), list(range(t.dim()))])
@@ -388,7 +398,7 @@ class Writer:
     def write_program(self):
         program = self.program
         self.outside(self.shape(), self.pick(self.dtypes), "a")
-        steps = [self.view, self.unary, self.binary, self.write] * 4 + [self.copy] * 3 + [self.binary]
+        steps = [self.view, self.unary, self.binary, self.write] * 4 + [self.copy] * 3 + [self.binary, self.hazard]
         steps += [self.create, self.reduce, self.join, self.product] * 2 + [self.pieces, self.index, self.layer]
         steps += [self.convolution] * self.pick([0, 0, 0, 6]) + [self.gradient] * (program.mode == "inner")
         with sorus.set_grad_enabled(program.mode != "no_grad"):
