@@ -66,6 +66,8 @@ class Program:
     results: list = field(default_factory=list)
     optimizer: str = ""
     tolerance: float = 1e-4
+    # Whether autograd records one of its writes in place.
+    records_writes: bool = False
 
     @property
     def arguments(self):
@@ -184,6 +186,7 @@ class Writer:
             return
         tensor = self.scope[name]
         is_exact = is_exact and not rounds
+        self.program.records_writes |= "_(" in expression and tensor.grad_fn is not None
         if tensor.is_floating_point() and tensor.numel():
             scaled = tensor.detach().double() * 1024
             is_coarse = tensor.dtype in NARROW and (not is_exact or tensor.requires_grad)

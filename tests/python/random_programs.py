@@ -23,8 +23,9 @@ import sorus
 CALLS = [("plain", False), ("plain", False), ("plain", True), ("other", False), ("other", True), ("last", False)]
 VARIANTS = ["plain", "strided", "offset", "same", "overlapping"]
 LAST_VARIANTS = ["plain", "fed back", "bad index"]
-# A program may run eagerly only if it gives an outside tensor a history, which the next call then finds there.
-EXCUSES = ".*(in a way that autograd records|runs backward through ops from outside it)"
+# Why a program may run eagerly, if autograd records its writes: an outside tensor gets a history, which the next call
+# finds there, or a tensor is kept alive by its own history.
+EXCUSES = ".*(in a way that autograd records|runs backward through ops from outside it|keeps new tensors elsewhere)"
 EXPECTED_WARNINGS = EXCUSES + "|var. 0 elements"
 
 
@@ -161,7 +162,7 @@ def call_both(worlds, variant, seed, must_replay):
         raise Difference("ownership", "a result of the call before has changed")
     if must_replay and compiled.function.stats().replays == replays:
         obstacle = plan_of(compiled, variant).obstacle
-        if re.match(EXCUSES, obstacle):
+        if eager.program.records_writes and re.match(EXCUSES, obstacle):
             return False
         raise Difference("replay", f"the function's Python ran again. {obstacle}")
     return True
