@@ -6,9 +6,11 @@ The data set is by Zalando Research: https://github.com/zalandoresearch/fashion-
 import argparse
 import gzip
 import hashlib
+import itertools
 import sys
 import time
 import urllib.request
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +30,8 @@ SHA256 = {
     "t10k-images-idx3-ubyte": "5b4141f0afbad91edebe8549f8fcffe087ea10ca49f1dbef5c9a5cd8815ce37b",
 }
 BATCH_SIZE = 128
+
+Step = Callable[[sorus.Tensor, sorus.Tensor], sorus.Tensor]
 
 
 def make_model() -> nn.Module:
@@ -91,24 +95,46 @@ def show_progress(epoch: int, done: int, total: int, loss: float, rate: float) -
         print("\r\033[K" * sys.stdout.isatty() + line, end="\n" if done == total else "", flush=True)
 
 
+def make_step(model: nn.Module, optimizer: optim.Optimizer) -> Step:
+    def step(images: sorus.Tensor, labels: sorus.Tensor) -> sorus.Tensor:
+        loss = nn.functional.cross_entropy(model(standardize(images)), labels)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.detach()
+
+    return step
+
+
+def eager_speed(dataset: TensorDataset) -> float:
+    """The images a second without `sorus.compile`, on a model of its own."""
+    model = make_model()
+    step = make_step(model, optim.AdamW(model.parameters()))
+    batches = iter(DataLoader(dataset, batch_size=BATCH_SIZE, shuffle=True))
+    step(*next(batches))
+    start, seen = time.perf_counter(), 0
+    for images, labels in itertools.islice(batches, 100):
+        step(images, labels)
+        seen += len(labels)
+    return seen / (time.perf_counter() - start)
+
+
 def train(model: nn.Module, dataset: TensorDataset, epochs: int) -> float:
-    """Returns the images a second."""
+    """Returns the images a second, compiling included."""
     loader = DataLoader(dataset, batch_size=BATCH_SIZE, shuffle=True)
     optimizer = optim.AdamW(model.parameters())
     scheduler = optim.lr_scheduler.OneCycleLR(optimizer, max_lr=1e-2, total_steps=epochs * len(loader))
+    step = sorus.compile(make_step(model, optimizer))
     model.train()
+    print(f"Planned memory: {step.plan(*next(iter(loader)))}")
     start, seen = time.perf_counter(), 0
     for epoch in range(1, epochs + 1):
         loss_sum = 0.0
-        for step, (images, labels) in enumerate(loader, 1):
-            loss = nn.functional.cross_entropy(model(standardize(images)), labels)
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
+        for done, (images, labels) in enumerate(loader, 1):
+            loss_sum += step(images, labels).item()
             scheduler.step()
-            loss_sum += loss.item()
             seen += len(labels)
-            show_progress(epoch, step, len(loader), loss_sum / step, seen / (time.perf_counter() - start))
+            show_progress(epoch, done, len(loader), loss_sum / done, seen / (time.perf_counter() - start))
     return seen / (time.perf_counter() - start)
 
 
@@ -136,9 +162,10 @@ def main() -> None:
 
     print(f"Fashion-MNIST, by Zalando Research: {len(train_set)} training and {len(test_set)} test images")
     sorus.manual_seed(0)
+    eager_rate = eager_speed(train_set)
     model = make_model()
     rate = train(model, train_set, args.epochs)
-    print(f"Training speed: {rate:.0f} images/s on {sorus.get_num_threads()} threads")
+    print(f"Speed on {sorus.get_num_threads()} threads: {eager_rate:.0f} images/s eager, {rate:.0f} images/s compiled")
     print(f"Test accuracy: {accuracy(model, test_set):.2%}")
     sorus.save(model.state_dict(), args.output)
     print(f"Saved the weights to {args.output}")

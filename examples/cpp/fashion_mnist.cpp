@@ -13,6 +13,7 @@
 namespace {
 
 using namespace sorus;
+using Clock = std::chrono::steady_clock;
 
 constexpr int64_t kBatchSize = 128;
 
@@ -57,32 +58,57 @@ void show_progress(int epoch, long done, long total, double loss, double rate) {
   std::fflush(stdout);
 }
 
-/// Returns the images a second.
+TensorFunction make_step(nn::Layer& model, optim::Optimizer& optimizer) {
+  return [&](TensorList batch) {
+    const Tensor loss = cross_entropy(model(standardize(batch[0])), batch[1]);
+    loss.backward();
+    optimizer.step();
+    optimizer.zero_grad();
+    return std::vector{loss.detach()};
+  };
+}
+
+double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
+
+/// The images a second without `compile`, on a model of its own.
+double eager_speed(const data::Dataset& dataset) {
+  nn::Sequential model = make_model();
+  optim::AdamW optimizer(model.parameters());
+  const TensorFunction step = make_step(model, optimizer);
+  const data::DataLoader loader(dataset, {.batch_size = kBatchSize, .shuffle = true});
+  step(*loader.begin());
+  const auto start = Clock::now();
+  int64_t seen = 0;
+  for (const data::Example& batch : loader) {
+    step(batch);
+    seen += batch[1].size(0);
+    if (seen >= 100 * kBatchSize) break;
+  }
+  return double(seen) / seconds_since(start);
+}
+
+/// Returns the images a second, compiling included.
 double train(nn::Layer& model, const data::Dataset& dataset, int epochs) {
   const data::DataLoader loader(dataset, {.batch_size = kBatchSize, .shuffle = true});
   optim::AdamW optimizer(model.parameters());
   optim::OneCycleLR scheduler(optimizer, /*max_lr=*/1e-2, /*total_steps=*/epochs * loader.size());
+  const CompiledFunction step = compile(make_step(model, optimizer));
   model.train();
-  const auto start = std::chrono::steady_clock::now();
+  std::printf("Planned memory: %s\n", to_string(step.plan(*loader.begin())).c_str());
+  const auto start = Clock::now();
   int64_t seen = 0;
-  double rate = 0;
   for (int epoch = 1; epoch <= epochs; ++epoch) {
     double loss_sum = 0;
-    long step = 0;
+    long done = 0;
     for (const data::Example& batch : loader) {
-      const Tensor loss = cross_entropy(model(standardize(batch[0])), batch[1]);
-      optimizer.zero_grad();
-      loss.backward();
-      optimizer.step();
+      loss_sum += step(batch)[0].item<double>();
       scheduler.step();
-      loss_sum += loss.item<double>();
       seen += batch[1].size(0);
-      ++step;
-      rate = double(seen) / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-      show_progress(epoch, step, loader.size(), loss_sum / double(step), rate);
+      ++done;
+      show_progress(epoch, done, loader.size(), loss_sum / double(done), double(seen) / seconds_since(start));
     }
   }
-  return rate;
+  return double(seen) / seconds_since(start);
 }
 
 double accuracy(nn::Layer& model, const data::Dataset& dataset) {
@@ -120,9 +146,10 @@ void run(const Arguments& arguments) {
   std::printf("Fashion-MNIST, by Zalando Research: %ld training and %ld test images\n", long(train_set.size()),
               long(test_set.size()));
   manual_seed(0);
+  const double eager_rate = eager_speed(train_set);
   nn::Sequential model = make_model();
   const double rate = train(model, train_set, arguments.epochs);
-  std::printf("Training speed: %.0f images/s on %d threads\n", rate, get_num_threads());
+  std::printf("Speed on %d threads: %.0f images/s eager, %.0f images/s compiled\n", get_num_threads(), eager_rate, rate);
   std::printf("Test accuracy: %.2f%%\n", 100 * accuracy(model, test_set));
   save(model.state_dict(), arguments.output);
   std::printf("Saved the weights to %s\n", arguments.output.c_str());

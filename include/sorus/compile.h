@@ -20,11 +20,12 @@
 #include <string>
 #include <vector>
 
+#include "sorus/autograd.h"
 #include "sorus/tensor.h"
 
 namespace sorus {
 
-using TensorFunction = std::function<std::vector<Tensor>(TensorList inputs)>;
+using autograd::TensorFunction;
 
 struct CompileOptions {
   /// Makes reading a tensor's value an error. Otherwise the call goes on eagerly, with a warning.

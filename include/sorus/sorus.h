@@ -3,7 +3,9 @@
 
 #include "sorus/autocast.h"
 #include "sorus/autograd.h"
+#include "sorus/compile.h"
 #include "sorus/data.h"
+#include "sorus/library.h"
 #include "sorus/generator.h"
 #include "sorus/io.h"
 #include "sorus/memory.h"

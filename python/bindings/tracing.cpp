@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "sorus/library.h"
 #include "core/check.h"
 #include "core/generator_impl.h"
 #include "core/intern.h"
@@ -96,14 +97,16 @@ void bind_host_calls(nb::module_& module) {
                return tracer().end_region(name, tensors_or_none(results, name.c_str()), has_effects,
                                           stored_function(again, is_kept));
              });
-  module.def("call_on_host", [](const std::string& name, nb::handle function, bool is_kept, nb::handle inputs,
-                                nb::handle models, std::vector<size_t> written, bool has_effects) {
+  module.def("call_on_host", [](const std::string& name, nb::handle function, const Tensors& inputs, const Tensors& models,
+                                std::vector<size_t> written) {
     std::vector<Layout> layouts;
-    for (const Tensor& model : tensors_or_none(models, name.c_str())) {
-      layouts.push_back(model.defined() ? Layout::like(layout_of(model), model.dtype()) : Layout::absent());
-    }
-    return call_on_host(has_effects ? prim::host_call : prim::custom_op, name, stored_function(function, is_kept),
-                        tensors_or_none(inputs, name.c_str()), std::move(layouts), std::move(written));
+    for (const Tensor& model : models) layouts.push_back(Layout::like(layout_of(model), model.dtype()));
+    return call_on_host(prim::custom_op, name, stored_function(function, false), inputs, std::move(layouts), std::move(written));
+  });
+  module.def("find_op", [](const std::string& name) {
+    return nb::cpp_function([op = library::find_op(name)](nb::handle inputs) {
+      return op(tensors_or_none(inputs, op.name().c_str()));
+    });
   });
   module.def("call_state", [] {
     std::shared_ptr<void>& state = executor::call_state();

@@ -104,9 +104,11 @@ if _typing.TYPE_CHECKING:
         cuda as cuda,
         distributions as distributions,
         func as func,
+        library as library,
         linalg as linalg,
         memory as memory,
         nn as nn,
+        ops as ops,
         optim as optim,
         special as special,
         utils as utils,
@@ -120,20 +122,9 @@ half, float, double = float16, float32, float64
 newaxis = None
 
 _LAZY_MODULES = (
-    "amp",
-    "autograd",
-    "backends",
-    "compiler",
-    "cuda",
-    "distributions",
-    "func",
-    "linalg",
-    "memory",
-    "nn",
-    "optim",
-    "special",
-    "utils",
-)
+    "amp", "autograd", "backends", "compiler", "cuda", "distributions", "func", "library", "linalg", "memory", "nn",
+    "ops", "optim", "special", "utils",
+)  # fmt: skip
 
 
 def __getattr__(name: str) -> _typing.Any:

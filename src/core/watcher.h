@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -17,6 +18,14 @@ enum class Birth : uint8_t {
   FromHost,   ///< Written by the host before any other use.
   Borrowed,   ///< Another library's memory, which the storage keeps alive.
   Unowned,    ///< The caller's memory, which may go at any time.
+};
+
+/// A trace stays valid for as long as an object that it used is alive, and `holds` returns true.
+struct Assumption {
+  std::weak_ptr<const void> owner;
+  std::function<bool()> holds;
+
+  bool operator()() const { return !owner.expired() && holds(); }
 };
 
 /// Each event comes before the change that it announces.
@@ -40,8 +49,7 @@ class Watcher {
   virtual void draws(const Generator&) {}
   virtual void seeds(const Generator&) {}
 
-  /// The trace stays valid for as long as `holds` returns true.
-  virtual void assumes(std::function<bool()> /*holds*/) {}
+  virtual void assumes(Assumption) {}
   /// The traced code does something that a plan cannot repeat. `reason` continues "because it ...".
   virtual void cannot_replay(const char* /*reason*/) {}
   /// In the calls to come, the scalars that have a reader here may change from step to step. An empty list ends that.

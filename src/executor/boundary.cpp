@@ -34,8 +34,7 @@ bool Boundary::match(TensorList arguments) {
     if (input.hooks && *input.hooks != graph::hooks_key(tensor)) return false;
     inputs_.push_back(std::move(tensor));
   }
-  const auto holds = [](const std::function<bool()>& assumption) { return assumption(); };
-  return std::ranges::all_of(trace_.assumptions, holds) &&
+  return std::ranges::all_of(trace_.assumptions, &Assumption::operator()) &&
          (std::ranges::none_of(extents_, &graph::Extent::is_exclusive) || !have_conflict(extents_));
 }
 

@@ -128,7 +128,7 @@ TracedBranch::TracedBranch(const char* op, FunctionRef<std::vector<Tensor>()> fu
     if (trace.outside[trace.inputs[id].buffer].is_pinned) watcher->uses_offset(boundary.input(id));
     first_input[trace.inputs[id].buffer] = static_cast<int32_t>(id);
   }
-  for (const std::function<bool()>& assumption : trace.assumptions) watcher->assumes(assumption);
+  for (const Assumption& assumption : trace.assumptions) watcher->assumes(assumption);
   for (const BufferId buffer : branch->inputs()) {
     const Tensor& input = boundary.input(first_input[buffer]);
     const Binding& binding = boundary.bindings()[buffer];

@@ -1,8 +1,10 @@
 // The C++ front end.
 #include "sorus/compile.h"
 
+#include <algorithm>
 #include <ostream>
 
+#include "autograd/node.h"
 #include "core/check.h"
 #include "dispatch/recorder.h"
 #include "executor/function.h"
@@ -18,15 +20,33 @@ class NativeBody final : public executor::Body {
 
   void run() override { outputs = function_(arguments_); }
 
-  /// An argument that the function also captures must not be taken for the same input, so it goes by another name. That
-  /// cannot be done to one with a place on the tape.
-  Traced trace() override {
-    std::vector<Tensor> arguments;
-    for (const Tensor& argument : arguments_) {
-      const bool is_renamed = argument.defined() && !argument.requires_grad();
-      arguments.push_back(is_renamed ? argument.detach() : argument);
+  /// A tensor that the function both takes and captures must be two inputs, so as an argument it gets another handle.
+  /// That cannot be done to one with a place on the tape.
+  TensorList stand_ins(TensorList arguments) override {
+    for (const Tensor& argument : arguments) {
+      const auto first = std::ranges::find_if(arguments, [&](const Tensor& other) { return other.is_same(argument); });
+      const bool is_renamed = argument.defined() && !argument.requires_grad() && !argument.grad().defined();
+      stand_ins_.push_back(first != &argument ? stand_ins_[first - arguments.begin()] : is_renamed ? argument.detach() : argument);
     }
-    return {function_(arguments)};
+    return stand_ins_;
+  }
+
+  Traced trace() override { return {function_(stand_ins_)}; }
+
+  /// If the trace ran eagerly, what it did to the stand-ins is due to the arguments.
+  void settle(std::vector<Tensor>& results) const {
+    for (size_t index = 0; index < stand_ins_.size(); ++index) {
+      const Tensor& stand_in = stand_ins_[index];
+      const Tensor& argument = arguments_[index];
+      if (stand_in.is_same(argument)) continue;
+      std::ranges::replace_if(results, [&](const Tensor& result) { return result.is_same(stand_in); }, argument);
+      if (layout_of(stand_in) != layout_of(argument) || !shares_storage(stand_in, argument)) argument.set_data(stand_in);
+      if (Edge edge = gradient_edge(stand_in); edge.node) {
+        set_origin(argument, std::move(edge));
+      } else if (edge) {
+        argument.requires_grad_().set_grad(stand_in.grad());
+      }
+    }
   }
 
   std::vector<Tensor> outputs;
@@ -34,6 +54,7 @@ class NativeBody final : public executor::Body {
  private:
   const TensorFunction& function_;
   TensorList arguments_;
+  std::vector<Tensor> stand_ins_;
 };
 
 std::string mebibytes(int64_t bytes) {
@@ -50,6 +71,7 @@ struct CompiledFunction::State {
   std::vector<Tensor> call(TensorList arguments, TensorList targets) {
     NativeBody body(function, arguments);
     executor::Outcome outcome = cache.call({.body = body, .arguments = arguments, .targets = targets});
+    if (!outcome.made_plan) body.settle(outcome.outputs);
     return std::move(outcome.has_outputs ? outcome.outputs : body.outputs);
   }
 };

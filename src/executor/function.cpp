@@ -231,7 +231,7 @@ Body::Traced Function::run_traced(Body& body, graph::Tracer& tracer) {
 }
 
 Outcome Function::trace(const Request& request) {
-  graph::Tracer tracer(request.arguments,
+  graph::Tracer tracer(request.body.stand_ins(request.arguments),
                        {.fullgraph = fullgraph_, .is_guarded = request.body.is_guarded(), .is_stable = stability()});
   Body::Traced traced = run_traced(request.body, tracer);
   // After a read, the rest of the function is unknown.

@@ -40,6 +40,8 @@ class Body {
   virtual ~Body() = default;
   /// Calls the function, and keeps the result.
   virtual void run() = 0;
+  /// The tensors that `trace` will call the function with, in the place of `arguments`.
+  virtual TensorList stand_ins(TensorList arguments) { return arguments; }
   virtual Traced trace() = 0;
   /// Whether its front guards all the state of its language that the function reads.
   virtual bool is_guarded() const { return false; }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/watcher.h"
 #include "core/tensor_impl.h"
 #include "graph/graph.h"
 #include "runtime/work_queue.h"
@@ -137,7 +138,7 @@ struct Trace {
   std::vector<GeneratorUse> generators;
   std::vector<Variable> variables;
   std::vector<std::shared_ptr<WorkQueue>> streams;
-  std::vector<std::function<bool()>> assumptions;
+  std::vector<Assumption> assumptions;
 };
 
 /// The bytes of memory that a call uses through one buffer.

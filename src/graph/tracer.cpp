@@ -142,7 +142,9 @@ void Tracer::seeds(const Generator& generator) {
   use.state = journal_.initial_state(index);
 }
 
-void Tracer::assumes(std::function<bool()> holds) { trace_.assumptions.push_back(std::move(holds)); }
+void Tracer::assumes(Assumption assumption) {
+  if (is_recording()) trace_.assumptions.push_back(std::move(assumption));
+}
 
 void Tracer::cannot_replay(const char* reason) {
   if (obstacle_.empty()) obstacle_ = reason;
@@ -243,7 +245,8 @@ void Tracer::record(BoundCall call) {
     run(std::move(call));
   } else if (mode_ == Mode::Deferred && may_run()) {
     for_each_storage(call, [&](Storage& storage, bool) { ++journal_.records[journal_.find(storage)].held; });
-    deferred_.emplace_back(std::move(call), origin);
+    const bool is_live = live_scalars_.size() == call.scalars.size();
+    deferred_.push_back({std::move(call), origin, is_live ? live_scalars_ : std::vector<int32_t>()});
   }
 }
 
@@ -267,10 +270,16 @@ void Tracer::start_running() {
   if (mode_ != Mode::Deferred) return;
   mode_ = Mode::Running;
   for (Journal::Record& record : journal_.records) record.held = 1;
-  for (auto& [call, origin] : std::exchange(deferred_, {})) {
+  bool follows_effects = false;
+  for (auto& [call, origin, variables] : std::exchange(deferred_, {})) {
     SmallVector<BufferId, 8> buffers;
     for_each_storage(call, [&](Storage& storage, bool) { buffers.push_back(journal_.find(storage)); });
     try {
+      // A host call that was put off until now may have changed them.
+      for (size_t index = 0; index < variables.size() && follows_effects; ++index) {
+        if (variables[index] != Number::kConstant) call.scalars[index] = trace_.variables[variables[index]].read();
+      }
+      follows_effects = follows_effects || call.prepared->primitive->has(kHasEffects);
       run(std::move(call));
     } catch (...) {
       mode_ = Mode::Eager;
@@ -332,7 +341,7 @@ void Tracer::abandon(bool computes) {
   journal_.restore_generators();
   if (!computes) return;
   std::vector<bool> is_missing(journal_.records.size());
-  for (auto& [call, origin] : std::exchange(deferred_, {})) {
+  for (auto& [call, origin, variables] : std::exchange(deferred_, {})) {
     bool can_run = !call.prepared->primitive->has(kHasEffects);
     for_each_storage(call, [&](Storage& storage, bool is_output) {
       const BufferId buffer = journal_.find(storage);

@@ -90,7 +90,7 @@ class Tracer final : public Recorder {
   void differentiates(uint64_t sequence) override;
   void draws(const Generator& generator) override;
   void seeds(const Generator& generator) override;
-  void assumes(std::function<bool()> holds) override;
+  void assumes(Assumption assumption) override;
   void cannot_replay(const char* reason) override;
   void varies(std::vector<std::function<double()>> readers) override;
 
@@ -100,6 +100,13 @@ class Tracer final : public Recorder {
     Running,
     Replacing,  ///< Records the host call for a region that has already run.
     Eager,
+  };
+
+  struct Deferred {
+    BoundCall call;
+    Origin origin;
+    /// What `live_scalars_` was for it.
+    std::vector<int32_t> variables;
   };
 
   struct Region {
@@ -127,7 +134,7 @@ class Tracer final : public Recorder {
   Trace trace_;
   Journal journal_{trace_};
   Mode mode_ = Mode::Deferred;
-  std::vector<std::pair<BoundCall, Origin>> deferred_;
+  std::vector<Deferred> deferred_;
   std::vector<Region> regions_;
   std::vector<std::function<void()>> undo_;
   /// The variable, or `Number::kConstant`, for each scalar of the calls to come.

@@ -67,6 +67,11 @@ void Tracer::close(TensorList outputs, TensorList reached) {
       obstacle = "returns a new leaf that has a hook";
     }
   }
+  // An object that did not outlive the function was its own.
+  std::erase_if(trace_.assumptions, [](const Assumption& assumption) { return assumption.owner.expired(); });
+  if (!std::ranges::all_of(trace_.assumptions, &Assumption::operator())) {
+    obstacle = "changes a module or an optimizer after using it";
+  }
   if (current_queue() != queue_) obstacle = "leaves another stream set";
   if (obstacle != nullptr && obstacle_.empty()) obstacle_ = obstacle;
 }

@@ -1,7 +1,9 @@
 #include "sorus/nn/module.h"
 
+#include <algorithm>
 #include <set>
 
+#include "core/watcher.h"
 #include "core/check.h"
 #include "dispatch/dispatch.h"
 #include "sorus/autograd.h"
@@ -50,6 +52,24 @@ Module::Module() = default;
 Module::Module(Module&& other) noexcept = default;
 Module::~Module() = default;
 
+void Module::watch() const {
+  if (watcher == nullptr) return;
+  if (*hook_count_ > 0) return watcher->cannot_replay("calls a C++ module that has forward hooks");
+  std::vector<Tensor> tensors;
+  for (const auto& slot : slots_) tensors.push_back(slot->tensor);
+  const auto holds = [this, training = training_, children = children_.size(), tensors = std::move(tensors)] {
+    const auto is_same = [](const auto& slot, const Tensor& tensor) { return slot->tensor.is_same(tensor); };
+    return training_ == training && *hook_count_ == 0 && children_.size() == children &&
+           std::equal(slots_.begin(), slots_.end(), tensors.begin(), tensors.end(), is_same);
+  };
+  watcher->assumes({identity_.watch(), holds});
+}
+
+bool Module::is_training() const {
+  watch();
+  return training_;
+}
+
 void Module::check_name(const std::string& name) const {
   SORUS_CHECK_AS(ValueError, !name.empty() && name.find('.') == std::string::npos,
                  "Module: a name must not be empty or contain a dot, but got '{}'", name);
@@ -81,6 +101,7 @@ void Module::add_child(const std::string& name, std::shared_ptr<Module> module) 
 }
 
 void Module::collect(const std::string& prefix, ListView<Role> roles, Named<Tensor>& tensors) const {
+  watch();
   for (const auto& slot : slots_) {
     if (!slot->tensor.defined()) continue;
     for (const Role role : roles) {

@@ -6,6 +6,8 @@
 #include <numbers>
 #include <tuple>
 
+#include "dispatch/recorder.h"
+#include "ops/host_call.h"
 #include "core/check.h"
 
 namespace sorus::optim {
@@ -124,6 +126,15 @@ void LRScheduler::apply() {
 }
 
 void LRScheduler::step() {
+  if (Recorder* recorder = active_recorder()) {
+    recorder->assumes({identity_.watch(), [] { return true; }});
+    const auto later = [this, alive = identity_.watch()](TensorList) {
+      if (!alive.expired()) step();
+      return std::vector<Tensor>();
+    };
+    call_on_host(prim::host_call, "LRScheduler::step", later, {}, {});
+    return;
+  }
   ++last_epoch_;
   apply();
 }

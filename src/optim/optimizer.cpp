@@ -1,9 +1,11 @@
 #include "sorus/optim/optimizer.h"
 
+#include <algorithm>
 #include <array>
 #include <set>
 #include <type_traits>
 
+#include "dispatch/recorder.h"
 #include "core/check.h"
 #include "dispatch/dispatch.h"
 #include "ops/optimizer_updates.h"
@@ -124,6 +126,28 @@ void check_options(Options options) {
   }
 }
 
+/// `name` is that of an update's parameter.
+double find_number(const std::vector<Field>& fields, std::string_view name) {
+  for (const Field& field : fields) {
+    if (const auto* betas = std::get_if<Betas*>(&field.value); betas && name.starts_with("beta")) {
+      return name == "beta1" ? (*betas)->first : (*betas)->second;
+    }
+    if (name == field.name) return *std::get<double*>(field.value);
+  }
+  fail("step: there is no option '{}'", {name});
+}
+
+/// A bit for each choice that decides which work a step does.
+template <class Options>
+uint32_t switches(Options options) {
+  uint32_t bits = 0;
+  for (const bool is_needed : Rule<Options>::needed(options)) bits = bits << 1 | is_needed;
+  for (const Field& field : Rule<Options>::fields(options)) {
+    if (const auto* flag = std::get_if<bool*>(&field.value)) bits = bits << 1 | **flag;
+  }
+  return bits;
+}
+
 io::Dict write_fields(const std::vector<Field>& fields) {
   io::Dict saved;
   for (const Field& field : fields) {
@@ -166,7 +190,6 @@ Tensor step_count(const Tensor& param, double steps) {
 }
 
 Operands gather_operands(TensorList params, std::vector<State>& states, const SlotMask& needed) {
-  const LongLivedScope long_lived;
   Operands operands;
   for (size_t i = 0; i < params.size(); ++i) {
     Tensor grad = params[i].grad();
@@ -177,6 +200,8 @@ Operands gather_operands(TensorList params, std::vector<State>& states, const Sl
     for (size_t slot = 0; slot < kSlots; ++slot) {
       if (!needed[slot]) continue;
       if (!state[slot].defined()) {
+        if (Recorder* recorder = active_recorder()) recorder->after_dry_run([&slot = state[slot]] { slot = {}; });
+        const StateScope declaring;
         // SGD's buffer may be older than its count, and then the first step is past.
         state[slot] = slot == kStep ? step_count(params[i], state[1].defined() ? 1 : 0) : zeros_like(params[i]);
       }
@@ -278,6 +303,7 @@ TensorList BasicOptimizer<Options>::params(size_t group) const {
 
 template <class Options>
 Options& BasicOptimizer<Options>::options(size_t group) {
+  if (watcher) watcher->cannot_replay("reads or sets an optimizer's options");
   check_group(group);
   return groups_[group].options;
 }
@@ -304,11 +330,28 @@ void BasicOptimizer<Options>::step() {
   for (Group& group : groups_) {
     operands.push_back(gather_operands(group.params, group.states, Rule<Options>::needed(group.options)));
   }
-  for (size_t i = 0; i < groups_.size(); ++i) Rule<Options>::update(groups_[i].options, operands[i]);
+  watch();
+  for (size_t i = 0; i < groups_.size(); ++i) {
+    const LiveOptions live([this, i](const char* name) {
+      return [this, i, name] { return find_number(Rule<Options>::fields(groups_[i].options), name); };
+    });
+    Rule<Options>::update(groups_[i].options, operands[i]);
+  }
+}
+
+template <class Options>
+void BasicOptimizer<Options>::watch() const {
+  if (active_recorder() == nullptr) return;
+  const auto is_same = [](const Group& a, const Group& b) {
+    const auto same_state = [](const State& x, const State& y) { return std::ranges::equal(x, y, &Tensor::is_same); };
+    return switches(a.options) == switches(b.options) && std::ranges::equal(a.states, b.states, same_state);
+  };
+  watcher->assumes({identity_.watch(), [this, is_same, groups = groups_] { return std::ranges::equal(groups_, groups, is_same); }});
 }
 
 template <class Options>
 void BasicOptimizer<Options>::zero_grad(bool set_to_none) {
+  if (watcher) watcher->assumes({identity_.watch(), [this, count = groups_.size()] { return groups_.size() == count; }});
   for (const Group& group : groups_) nn::utils::zero_grad(group.params, set_to_none);
 }
 

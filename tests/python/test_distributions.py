@@ -7,7 +7,6 @@ import pytest
 from oracle import check, check_raises, rand, randn
 
 import sorus
-import sorus.distributions
 
 MAKERS = {
     "categorical logits": lambda d, a, b: d.Categorical(logits=a * b),

@@ -48,7 +48,8 @@ def test_the_demo_learns_and_saves_weights_that_python_loads(command, example, t
     write_data(tmp_path)
     done = subprocess.run([*command, "--data", tmp_path], cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
-    assert "images/s" in done.stdout
+    assert re.search(r"Planned memory: \d+ kernels.*\d images/s eager, \d+ images/s compiled", done.stdout, re.S)
+    assert done.stderr == ""
     reported = float(re.search(r"Test accuracy: ([\d.]+)%", done.stdout)[1])
     assert reported > 90
 

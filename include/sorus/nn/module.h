@@ -18,6 +18,7 @@
 #include <utility>
 #include <vector>
 
+#include "sorus/detail/identity.h"
 #include "sorus/io.h"
 #include "sorus/tensor.h"
 
@@ -55,7 +56,7 @@ class Module {
 
   virtual void train(bool mode = true);
   void eval() { train(false); }
-  bool is_training() const { return training_; }
+  bool is_training() const;
 
   /// Converts the tensors and their gradients in place, so handles to them stay valid. The dtype applies only to
   /// floating-point tensors, and the memory format only to those of its rank.
@@ -82,6 +83,8 @@ class Module {
   }
 
  private:
+  template <class Signature>
+  friend class Callable;
   struct Slot;
   enum class Role : uint8_t;
 
@@ -90,10 +93,15 @@ class Module {
   void collect(const std::string& prefix, ListView<Role> roles, Named<Tensor>& tensors) const;
   Named<Tensor> tensors(ListView<Role> roles) const;
   Named<Tensor> state() const;
+  /// Makes a trace depend on the module's mode, tensors, children and hooks.
+  void watch() const;
 
   std::vector<std::unique_ptr<Slot>> slots_;
   Named<std::shared_ptr<Module>> children_;
   bool training_ = true;
+  /// Shared with the functions that remove them.
+  std::shared_ptr<int64_t> hook_count_ = std::make_shared<int64_t>(0);
+  detail::Identity identity_;
 };
 
 template <class Signature>
@@ -107,7 +115,10 @@ class Callable<Output(Inputs...)> : public Module {
   using PreHook = std::function<void(Inputs&... inputs)>;
   using Hook = std::function<void(const Inputs&... inputs, Output& output)>;
 
-  Output operator()(const Inputs&... inputs) { return hooks_.empty() ? forward(inputs...) : call_hooked(inputs...); }
+  Output operator()(const Inputs&... inputs) {
+    watch();
+    return hooks_.empty() ? forward(inputs...) : call_hooked(inputs...);
+  }
 
   /// These return the function that removes the hook.
   std::function<void()> register_forward_pre_hook(PreHook hook) { return add_hook({.before = std::move(hook)}); }
@@ -136,8 +147,14 @@ class Callable<Output(Inputs...)> : public Module {
 
   std::function<void()> add_hook(Hooks added) {
     std::erase_if(hooks_, [](const auto& hook) { return !hook->before && !hook->after; });
-    return [weak = std::weak_ptr(hooks_.emplace_back(std::make_shared<Hooks>(std::move(added))))] {
-      if (const auto hook = weak.lock()) *hook = {};
+    if (!added.before && !added.after) return [] {};
+    hooks_.push_back(std::make_shared<Hooks>(std::move(added)));
+    ++*hook_count_;
+    return [weak = std::weak_ptr(hooks_.back()), count = hook_count_] {
+      const auto hook = weak.lock();
+      if (!hook || (!hook->before && !hook->after)) return;
+      *hook = {};
+      --*count;
     };
   }
 

@@ -42,6 +42,7 @@ struct LayerNormOptions {
 class LayerNorm : public Layer {
  public:
   explicit LayerNorm(IntList normalized_shape, const LayerNormOptions& options = {});
+  explicit LayerNorm(std::initializer_list<int64_t> normalized_shape) : LayerNorm(IntList(normalized_shape)) {}
 
   const Shape normalized_shape;
   const LayerNormOptions options;
@@ -60,6 +61,7 @@ struct RMSNormOptions {
 class RMSNorm : public Layer {
  public:
   explicit RMSNorm(IntList normalized_shape, const RMSNormOptions& options = {});
+  explicit RMSNorm(std::initializer_list<int64_t> normalized_shape) : RMSNorm(IntList(normalized_shape)) {}
 
   const Shape normalized_shape;
   const RMSNormOptions options;

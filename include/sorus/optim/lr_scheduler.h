@@ -5,6 +5,7 @@
 #include <functional>
 #include <vector>
 
+#include "sorus/detail/identity.h"
 #include "sorus/io.h"
 #include "sorus/optim/optimizer.h"
 
@@ -23,6 +24,7 @@ class LRScheduler {
  public:
   LRScheduler(Optimizer& optimizer, Schedule schedule);
 
+  /// In a compiled function, the plan takes this step each time.
   void step();
   int64_t last_epoch() const { return last_epoch_; }
   /// One rate for each group.
@@ -41,6 +43,7 @@ class LRScheduler {
   int64_t last_epoch_ = 0;
   std::vector<double> base_lrs_;
   std::vector<double> last_lrs_;
+  detail::Identity identity_;
 };
 
 /// The rate is the initial one times `factor(epoch)`.

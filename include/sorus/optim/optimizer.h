@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "sorus/detail/identity.h"
 #include "sorus/io.h"
 #include "sorus/tensor.h"
 
@@ -99,7 +100,11 @@ class BasicOptimizer final : public Optimizer {
   struct Group;
   void check_group(size_t group) const;
 
+  /// Makes a trace depend on all but the numeric options.
+  void watch() const;
+
   std::vector<Group> groups_;
+  detail::Identity identity_;
 };
 
 extern template class BasicOptimizer<SGDOptions>;

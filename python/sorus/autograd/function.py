@@ -123,6 +123,7 @@ class Function:
             args = cls._positional(args, kwargs, takes_context)
         recording = _C.is_grad_enabled()
         ctx = FunctionCtx(tuple(recording and isinstance(arg, Tensor) and arg.requires_grad for arg in args))
+        needs_grad = any(ctx.needs_input_grad)
         with no_grad():
             forward = cls.forward if takes_context else cls._forward_then_setup
             if _C.is_compiling() and not cls._is_internal:
@@ -131,7 +132,7 @@ class Function:
                 result = host.custom_forward(f"{cls.__name__}.forward", forward, ctx, args)
             else:
                 result = forward(ctx, *args)
-        if not any(ctx.needs_input_grad):
+        if not needs_grad:
             return result
 
         parts = result if isinstance(result, tuple) else (result,)

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+
+namespace sorus::detail {
+
+/// As a member, it lets a compiled plan find out that its owner is no longer at the address that the plan knows.
+class Identity {
+ public:
+  Identity() = default;
+  Identity(const Identity&) {}
+  Identity(Identity&& other) noexcept { other.token_ = nullptr; }
+  Identity& operator=(const Identity&) { return *this; }
+  ~Identity() = default;
+
+  /// It expires with the owner, or when that is moved from.
+  std::weak_ptr<const void> watch() const { return token_; }
+
+ private:
+  std::shared_ptr<const char> token_ = std::make_shared<const char>();
+};
+
+}  // namespace sorus::detail
