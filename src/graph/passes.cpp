@@ -25,6 +25,7 @@ constexpr Pass kPasses[] = {
     {"convolution layout", choose_convolution_layouts},
     {"copies", remove_copies},
     {"hoist", hoist_steady_work},
+    {"narrow matmuls", narrow_matmuls},
     {"matmul sums", fold_matmul_sums},
     {"matmul epilogues", fuse_matmul_epilogues},
     {"matmul in place", accumulate_matmuls_in_place},

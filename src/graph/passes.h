@@ -24,6 +24,7 @@ void fuse_pointwise(Graph& graph);
 void join_in_place(Graph& graph);
 void schedule(Graph& graph);
 void reuse_in_place(Graph& graph);
+void narrow_matmuls(Graph& graph);
 void fold_matmul_sums(Graph& graph);
 void fuse_matmul_epilogues(Graph& graph);
 void accumulate_matmuls_in_place(Graph& graph);

@@ -116,6 +116,38 @@ def test_views_aliases_and_writes_in_between(fn):
     check(fn, *(make(12, 12, seed=seed) for seed in range(3)))
 
 
+def test_a_product_computes_only_the_part_that_is_read():
+    graph = check(lambda x, w, b: F.linear(x, w, b)[:, -1].amax(1), make(3, 20, 8), make(50, 8), make(50))
+    assert "[3, 1, 50] = matmul" in graph
+    graph = check(lambda a, b: (a @ b @ b)[2:4, 5:].exp(), make(9, 12), make(12, 12) * 0.1)
+    assert "[2, 12] = matmul" in graph
+    assert "[2, 7] = matmul" in graph
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_parts_of_a_product(seed):
+    rng = np.random.default_rng(seed)
+    batches = [(), (1,), (4,)]
+    a, b = make(*batches[seed % 3], 6, 5), make(*batches[seed // 3 % 3], 5, 8)
+    shape = (a @ b).shape
+    term = make(*(size if rng.random() < 0.6 else 1 for size in shape))
+
+    def random_index(size):
+        start = int(rng.integers(size))
+        return [start, slice(None), slice(start, int(rng.integers(start, size)) + 1), slice(start, None, 2)][
+            rng.integers(4)
+        ]
+
+    parts = [tuple(map(random_index, shape)) for _ in range(1 + seed % 2)]
+    flat = slice(*sorted(rng.integers(shape.numel(), size=2).tolist()))
+
+    def read(a, b, term):
+        product = sorus.addmm(term, a, b) if len(shape) == 2 else a @ b
+        return [product[part] * 2 for part in parts] + [product.flatten()[flat] * 2] * (seed % 5 == 0)
+
+    check(read, a, b, term)
+
+
 @pytest.mark.parametrize("activation, gradient", [(F.relu, "threshold_backward"), (F.gelu, "gelu_backward")])
 def test_an_activation_and_its_gradient_are_epilogues(activation, gradient):
     def gradients(x, first, second):
