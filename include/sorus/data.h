@@ -44,6 +44,7 @@ class Dataset {
 /// Example i is row i of each tensor.
 struct TensorDataset : Dataset {
   explicit TensorDataset(TensorList tensors);
+  explicit TensorDataset(std::initializer_list<Tensor> tensors) : TensorDataset(TensorList(tensors)) {}
 };
 
 struct Subset : Dataset {

@@ -362,7 +362,7 @@ PlanReport Function::plan(Body& body, TensorList arguments) {
   TurnLock turn(turn_, std::defer_lock);
   take(turn);
   graph::Tracer tracer(
-      arguments,
+      body.stand_ins(arguments),
       {.purpose = graph::TraceOptions::Purpose::DryRun, .is_guarded = body.is_guarded(), .is_stable = stability()});
   Body::Traced traced = run_traced(body, tracer);
   PlanReport report = Compiled(tracer.finish(traced.outputs), resources_, true).report();

@@ -91,6 +91,22 @@ TEST(Compile, NoticesReplacedWeightsAndCapturedArguments) {
   expect_close(add_x(x * 3)[0], x * 4);
 }
 
+TEST(Compile, ChangesToAnArgumentReachTheCallerWithOrWithoutAPlan) {
+  for (const bool reads : {false, true}) {
+    const CompiledFunction function = compile([&](TensorList in) {
+      const Tensor loss = sum(in[0].requires_grad_() * 3);
+      if (reads) loss.item();
+      loss.backward();
+      return std::vector{in[0]};
+    });
+    for (int call = 0; call < 2; ++call) {
+      const Tensor x = ones({2});
+      EXPECT_TRUE(function(x)[0].is_same(x));
+      expect_close(x.grad(), full({2}, 3.0));
+    }
+  }
+}
+
 TEST(Compile, WritesIntoTheCallersBuffersWithoutAllocating) {
   const CompiledFunction function = compile([](TensorList in) { return std::vector{sin(in[0]) * 2, sum(in[0])}; });
   std::vector<float> values(6);
@@ -216,7 +232,7 @@ TEST(Compile, BranchesLoopsAndCustomOps) {
 TEST(Compile, RunStacksTheStepsOfALoader) {
   const Tensor total = zeros({});
   const CompiledFunction step = compile([&](TensorList batch) { return std::vector{add_(total, sum(batch[0]))}; });
-  const data::DataLoader loader(data::TensorDataset({arange(8.0), arange(8)}), {.batch_size = 2, .num_workers = 1});
+  const data::DataLoader loader(data::TensorDataset({arange(8.0)}), {.batch_size = 2, .num_workers = 1});
   EXPECT_EQ(to_vector<float>(step.run(loader, 3)[0]), (std::vector<float>{1, 6, 15}));
 }
 
