@@ -19,6 +19,9 @@ bool may_share_elements(const Operand& a, const Operand& b);
 /// Takes each element of one operand to the element of another that has the same index.
 class Relocation {
  public:
+  /// A node with more inputs is left alone, since going through them all for each would take quadratic time.
+  static constexpr size_t kMostInputs = 1024;
+
   /// `to` is broadcast to the sizes of `from`.
   Relocation(const Operand& from, const Operand& to);
 

@@ -6,88 +6,22 @@ turn a difference in rounding into a large one.
 """
 
 import collections
-import functools
 import math
 import random
-import re
-from dataclasses import dataclass, field
 
-import numpy as np
+from program_text import NAME, Program, Spec, new_scope, storage_of
 
 import sorus
 
 FLOATS = ["float32"] * 8 + ["float64", "float16", "bfloat16"]
 DTYPES = FLOATS + ["int64", "int32", "int16", "int8", "uint8", "bool"]
 NARROW = (sorus.float16, sorus.bfloat16)
-NAME = re.compile(r"\b[avwi]\d+\b")
 OPTIMIZERS = [
     "SGD({}, lr=0.25)",
     "SGD({}, lr=0.125, momentum=0.5, weight_decay=0.25)",
     "AdamW({}, lr=0.25, eps=1.0)",
     "RMSprop({}, lr=0.125, eps=1.0)",
 ]
-
-
-@functools.cache
-def supply(dtype, count):
-    """Random values to cut tensors from, which is quicker than drawing each."""
-    values = np.random.default_rng(0).integers(*((0, 2) if dtype == "bool" else (-8, 9)), count)
-    return sorus.tensor(values / 4 if "float" in dtype else values).to(getattr(sorus, dtype))
-
-
-@dataclass(frozen=True)
-class Spec:
-    """A tensor from outside: an argument `a`, a captured tensor `w`, or an argument `i` of indices below `limit`."""
-
-    shape: tuple
-    dtype: str
-    requires_grad: bool = False
-    limit: int = 0
-
-    def values(self, rng, shape=None):
-        shape = self.shape if shape is None else shape
-        count = math.prod(shape)
-        values = supply(self.dtype, 1 << (count + 4096).bit_length())
-        start = rng.randrange(len(values) - count)
-        values = values[start : start + count].view(shape)
-        return values * 1543 % self.limit if self.limit else values.clone()
-
-    def make(self, rng):
-        return self.values(rng).requires_grad_(self.requires_grad)
-
-
-@dataclass
-class Program:
-    seed: int
-    # "plain", "no_grad", "inner" (backward inside the function) or "outer" (backward through it).
-    mode: str
-    tensors: dict = field(default_factory=dict)
-    lines: list = field(default_factory=list)
-    results: list = field(default_factory=list)
-    optimizer: str = ""
-    tolerance: float = 1e-4
-    # Whether autograd records one of its writes in place.
-    records_writes: bool = False
-
-    @property
-    def arguments(self):
-        return [name for name in self.tensors if name[0] != "w"]
-
-    def source(self):
-        body = [*self.lines, f"return [{', '.join(self.results)}]"]
-        return f"def f({', '.join(self.arguments)}):\n" + "".join(f"    {line}\n" for line in body)
-
-    def __str__(self):
-        head = [f"# seed {self.seed}, mode {self.mode}", *(f"# {name}: {spec}" for name, spec in self.tensors.items())]
-        return "\n".join(head + [f"# optimizer = {self.optimizer}"] * bool(self.optimizer) + [self.source()])
-
-
-def new_scope():
-    return {"sorus": sorus, "F": sorus.nn.functional}
-
-
-def storage_of(tensor):
-    return tensor.data_ptr() - tensor.storage_offset() * tensor.element_size()
 
 
 def overlaps_itself(tensor):
@@ -111,6 +45,7 @@ class Writer:
         self.is_large = self.chance(0.04)
         self.sizes = [self.pick([1, 2, 2, 3, 3, 4, 4, 5, 6, 8, 17] + [0] * self.chance(0.4)) for _ in range(3)]
         self.dtypes = DTYPES if self.chance(0.35) else ["float32"]
+        self.program.uses_streams = self.chance(0.05)
         self.has_failed = False
 
     def chance(self, probability):
@@ -182,6 +117,8 @@ class Writer:
         """Adds `v = expression`. It `rounds` even on exact operands, or `jumps` where they differ a little."""
         is_exact = all(map(self.is_exact, NAME.findall(expression)))
         name = f"v{len(self.program.lines)}"
+        if not prefix and self.program.uses_streams and self.chance(0.4):
+            prefix = "with side: "
         if (jumps and not is_exact) or not self.run(f"{prefix}{name} = {expression}"):
             return
         tensor = self.scope[name]
@@ -368,6 +305,20 @@ class Writer:
         pools = ["{}", "{}", "F.max_pool2d({}, 2)", "F.max_pool2d({}, 3, 2, 1)", "F.avg_pool2d({}, 2)"]
         self.emit(self.pick([*pools, "F.adaptive_avg_pool2d({}, 1)"]).format(expression), rounds=True)
 
+    def nested(self):
+        """Functions within the function."""
+        x, t = self.real()
+        y = self.outside(t.shape, t.dtype) if self.chance(0.3) else x
+        bodies = ["p * q + 1", "(p - q).relu() * 2", "q * p.sum()", "p.clone().mul_(2) - q"]
+        first, second = (f"lambda p, q: {self.pick(bodies)}" for _ in range(2))
+        # A compiled condition saves its operands, and its result has one layout for both branches.
+        choice = f"sorus.cond({x}.sum() > 0, {first}, {second}, ({x} * 2, {y} * 2))"
+        forms = [f"{choice}.clone(memory_format=sorus.contiguous_format)"]
+        if self.program.mode != "outer":
+            forms += [f"checkpoint(lambda p, q: F.dropout(({first})(p, q)) * q, {x}, {y}, use_reentrant=False)"] * 2
+        expression = self.pick(forms)
+        self.emit(expression, jumps="cond" in expression)
+
     def unread(self):
         """The latest values that no line reads, which would otherwise be dead code."""
         uses = collections.Counter(NAME.findall(" ".join(self.program.lines)))
@@ -390,7 +341,8 @@ class Writer:
         if names and self.chance(0.6):
             self.program.optimizer = "sorus.optim." + self.pick(OPTIMIZERS).format(f"[{', '.join(names)}]")
             clears = self.pick([[], ["optimizer.zero_grad()"], ["optimizer.zero_grad(set_to_none=False)"]])
-            self.program.lines += ["optimizer.step()", *clears]
+            clips = [f"sorus.nn.utils.clip_grad_norm_([{', '.join(names)}], 2.0)"] * self.chance(0.2)
+            self.program.lines += [*clips, "optimizer.step()", *clears]
 
     def attempt(self, step):
         try:
@@ -402,7 +354,12 @@ class Writer:
         program = self.program
         self.outside(self.shape(), self.pick(self.dtypes), "a")
         steps = [self.view, self.unary, self.binary, self.write] * 4 + [self.copy] * 3 + [self.binary, self.hazard]
-        steps += [self.create, self.reduce, self.join, self.product] * 2 + [self.pieces, self.index, self.layer]
+        steps += [self.create, self.reduce, self.join, self.product] * 2 + [
+            self.pieces,
+            self.index,
+            self.layer,
+            self.nested,
+        ]
         steps += [self.convolution] * self.pick([0, 0, 0, 6]) + [self.gradient] * (program.mode == "inner")
         with sorus.set_grad_enabled(program.mode != "no_grad"):
             for _ in range(self.random.randint(2, 22)):

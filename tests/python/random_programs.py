@@ -14,7 +14,8 @@ import sys
 import warnings
 
 import numpy as np
-from program_generator import NAME, generate, new_scope, storage_of
+from program_generator import generate
+from program_text import NAME, new_scope, storage_of
 
 import sorus
 
@@ -132,6 +133,10 @@ def compare(expected, actual, tolerance):
             raise Difference("values", f"{name} is\n{a}\neagerly, and compiled\n{b}")
 
 
+def are_unchanged(pairs):
+    return all(t.equal(old) or np.array_equal(values_of(t), values_of(old), equal_nan=True) for t, old in pairs)
+
+
 def plan_of(world, variant):
     with sorus.set_grad_enabled(world.program.mode != "no_grad"):
         return world.function.plan(*world.arguments(variant).values())
@@ -149,16 +154,20 @@ def call_both(worlds, variant, seed, must_replay):
     inputs = {storage_of(t) for t in (arguments[1] | compiled.captured).values()}
     earlier = [(t, t.detach().clone()) for t in compiled.results if storage_of(t) not in inputs]
 
+    # Eager mode stops halfway through a failing call, but a plan undoes it.
+    state = [(t, t.detach().clone()) for t in compiled.captured.values() if variant == "bad index"]
     replays = compiled.function.stats().replays
     expected, found = eager.call(arguments[0], seed), compiled.call(arguments[1], seed)
     if type(expected) is not type(found):
         raise Difference("errors", f"{expected!r} eagerly, and {found!r} compiled")
     if expected is not None:
+        if not are_unchanged(state):
+            raise Difference("commit", f"a captured tensor was changed before {found!r}")
         return False
     compare(eager.visible(arguments[0]), compiled.visible(arguments[1]), eager.program.tolerance)
     if eager.next_random != compiled.next_random:
         raise Difference("generator", "it is left in another state")
-    if not all(t.equal(old) or np.array_equal(values_of(t), values_of(old), equal_nan=True) for t, old in earlier):
+    if not are_unchanged(earlier):
         raise Difference("ownership", "a result of the call before has changed")
     if must_replay and compiled.function.stats().replays == replays:
         obstacle = plan_of(compiled, variant).obstacle
@@ -173,6 +182,8 @@ def run(program, data_seed):
     worlds = [World(program, data_seed, compiles) for compiles in (False, True)]
     choices = random.Random(program.seed)
     variants = {"plain": "plain", "other": choices.choice(VARIANTS), "last": choices.choice(LAST_VARIANTS)}
+    if program.uses_streams:  # In eager mode, an error on a stream shows only when its result is read.
+        variants["last"] = "plain"
     for index, (kind, must_replay) in enumerate(CALLS):
         before = {name: tensor.detach().clone() for name, tensor in worlds[0].captured.items()}
         try:

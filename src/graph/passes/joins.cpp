@@ -5,6 +5,7 @@
 
 #include "graph/buffer_merger.h"
 #include "graph/passes.h"
+#include "graph/places.h"
 #include "graph/rewriting.h"
 #include "primitives/concatenate.h"
 
@@ -74,7 +75,7 @@ void join_in_place(Graph& graph) {
   std::vector<std::pair<NodeId, std::vector<Part>>> joins;
   for (auto id = static_cast<NodeId>(graph.nodes.size()); id-- > 0;) {
     const Node& node = graph.nodes[id];
-    if (!node.is(prim::concatenate)) continue;
+    if (!node.is(prim::concatenate) || node.inputs.size() > Relocation::kMostInputs) continue;
     const BufferId output = node.outputs[0].buffer;
     if (graph.buffers[output].role == Role::Outside || !merger.starts_at(output, id)) continue;
     std::vector<Part> parts = split(node, id, merger);
