@@ -10,7 +10,9 @@ from threads import assert_same_at_any_thread_count
 
 import sorus
 
-PROGRAMS = int(os.environ.get("SORUS_FUSION_PROGRAMS", "40"))
+pytestmark = pytest.mark.kernels
+
+PROGRAMS = int(os.environ.get("SORUS_FUSION_PROGRAMS", "150"))
 
 
 def tensor(*shape, seed=0, dtype=sorus.float32):
@@ -217,6 +219,7 @@ WRITES = ["a.add_(b)", "a.mul_(0.5)", "a.copy_(b)", "a.copy_(b.tanh())", "a.fill
 VIEWS = ["a.transpose(0, -1)", "a.flatten()", "a.reshape(shape)", "a.chunk(2, -1)[0]", "a.chunk(2, -1)[-1]", "a[:1]"]
 OTHERS = ["a.flip(0)", "a.expand(shape)", "a[..., :1]"]
 FOLDS = ["a.mean(dims, keepdim=True)", "a.amax(dims, keepdim=True)", "a.sum(dims) / 50", "a - a.amin(dims, True)"]
+FUNCTIONS = {form: eval(f"lambda a, b, shape, dtype, dims: {form}") for form in EXACT + WRITES + VIEWS + OTHERS + FOLDS}
 
 
 def random_input(rng, shape, dtype):
@@ -237,9 +240,7 @@ def check_random_program(seed, forms, dtypes, tol):
         return [random_input(own, shape, own.choice(dtypes)) for _ in range(3)]
 
     def evaluate(values, form, a, b, dtype, dims):
-        return eval(
-            form, {"sorus": sorus, "shape": shape, "a": values[a], "b": values[b], "dtype": dtype, "dims": dims}
-        )
+        return FUNCTIONS[form](values[a], values[b], shape, dtype, dims)
 
     values = make_inputs()
     usual_dims = rng.choice([-1, 0, tuple(range(len(shape))), tuple(range(len(shape) - 1)), (0, -1)])

@@ -17,9 +17,10 @@ using prim::FusedProgram;
 constexpr int64_t kStackBytes = 64 << 10;
 /// The work that takes a few microseconds, in the unit of `element_work`.
 constexpr int64_t kTaskWork = 1 << 16;
-constexpr int64_t kEnoughTasks = 16;
-/// The fewest blocks that repay a separate set of totals.
-constexpr int64_t kShortestChunk = 16;
+constexpr int64_t kEnoughTasks = 64;
+
+/// The most chunks that repay a set of totals each, which one thread joins. The first few bring the most.
+int64_t most_chunks(int64_t terms) { return std::max(std::clamp<int64_t>(terms / 4, 1, 4), terms / 64); }
 
 /// The work for one element, where a cheap formula or a pass over an operand counts one.
 int64_t element_work(const FusedProgram& program) {
@@ -75,8 +76,8 @@ class FusedKernel final : public Kernel {
   void plan_tasks(int64_t block_work) {
     const int64_t bands = tiling_.bands(), band = tiling_.blocks_per_band();
     const int64_t wanted = std::max<int64_t>(1, bands * band / ceil_div(kTaskWork, block_work));
-    chunk_ = ceil_div(
-        band, std::clamp<int64_t>(std::min(wanted / bands, band / kShortestChunk), 1, ceil_div(kEnoughTasks, bands)));
+    const int64_t terms = keeps_totals_ ? band * tiling_.rows() * tiling_.columns() / totals_[0].width() : 1;
+    chunk_ = ceil_div(band, std::min({ceil_div(wanted, bands), most_chunks(terms), ceil_div(kEnoughTasks, bands)}));
     chunks_ = ceil_div(band, chunk_);
     grain_ = ceil_div(bands, wanted);
     tasks_ = chunks_ * ceil_div(bands, grain_);

@@ -47,6 +47,11 @@ struct Operation {
   std::optional<prim::Formula> formula = {};
   int32_t reduction = 0;
   bool is_removed = false;
+
+  void remove() {
+    is_removed = true;
+    formula.reset();
+  }
 };
 
 class Lowering {
@@ -73,6 +78,7 @@ class Lowering {
     }
     for (const auto& [source, output] : late) copy(source, add_operand(output));
     count_readers();
+    join_squares();
     join_pairs();
     count_readers();
     find_hazards();
@@ -206,22 +212,39 @@ class Lowering {
     }
   }
 
+  /// The operation that computes a register for one reader alone, if that is a float32 formula.
+  Operation* sole_source(RegisterId id) {
+    const Register& known = registers_[id];
+    return known.is_tile() && known.readers == 1 && operations_[known.writer].formula ? &operations_[known.writer]
+                                                                                      : nullptr;
+  }
+
+  /// A fold can square its terms as it reads them.
+  void join_squares() {
+    for (Operation& fold : operations_) {
+      if (fold.kind != Kind::Fold || code_.reductions[fold.reduction].step.fold != prim::Fold::Sum) continue;
+      Operation* inner = sole_source(fold.sources[0]);
+      if (inner == nullptr || inner->sources.front() != inner->sources.back()) continue;
+      if (inner->formula != prim::Formula::square && inner->formula != prim::Formula::mul) continue;
+      code_.reductions[fold.reduction].step.fold = prim::Fold::SquareSum;
+      fold.sources[0] = inner->sources[0];
+      inner->remove();
+    }
+  }
+
   /// Arithmetic on tiles is limited by their loads and stores, so two formulas in one loop take little more than one.
   void join_pairs() {
     for (Operation& outer : operations_) {
       for (size_t side = 0; side < 2 && outer.formula && outer.sources.size() == 2; ++side) {
-        const Register& middle = registers_[outer.sources[side]];
-        if (!middle.is_tile() || middle.readers != 1 || middle.form() != registers_[outer.target].form()) continue;
-        Operation& inner = operations_[middle.writer];
-        if (!inner.formula) continue;
-        const bool squares = inner.formula == prim::Formula::square;
-        const PointwiseLoop loop =
-            float32_pair_loop(squares ? prim::Formula::mul : *inner.formula, *outer.formula, side == 1);
+        Operation* inner = sole_source(outer.sources[side]);
+        if (inner == nullptr || registers_[inner->target].form() != registers_[outer.target].form()) continue;
+        const prim::Formula first = inner->formula == prim::Formula::square ? prim::Formula::mul : *inner->formula;
+        const PointwiseLoop loop = float32_pair_loop(first, *outer.formula, side == 1);
         if (!loop) continue;
-        outer.sources = {inner.sources.front(), inner.sources.back(), outer.sources[1 - side]};
+        outer.sources = {inner->sources.front(), inner->sources.back(), outer.sources[1 - side]};
         outer.loop = loop;
         outer.formula.reset();
-        inner.is_removed = true;
+        inner->remove();
       }
     }
   }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backends/cpu/pointwise_loop.h"
+
 namespace sorus::cpu {
 namespace {
 
@@ -63,7 +65,10 @@ size_t stacking_dim(const std::vector<Dim>& dims) {
 }
 
 int64_t block_capacity(const prim::FusedProgram& program) {
-  const auto is_wide = [](const prim::FusedProgram::Step& step) { return element_size(step.dtype) == 8; };
+  const auto is_wide = [](const prim::FusedProgram::Step& step) {
+    const bool is_formula = step.kind == prim::FusedProgram::Kind::Apply;
+    return element_size(is_formula ? choose_loop(step.pointwise).dtype : step.dtype) == 8;
+  };
   return kTileBytes / (std::ranges::any_of(program.steps, is_wide) ? 8 : 4);
 }
 
