@@ -15,8 +15,7 @@ void check_steps(const FusedProgram& program, ListView<Layout> inputs) {
     const FusedProgram::Step& step = program.steps[position];
     for (const FusedProgram::Value value : step.used()) {
       SORUS_CHECK(value >= 0 && value < position, "fused: step {} uses a value that comes later", position);
-      SORUS_CHECK(program.steps[value].kind != Kind::Reduce || program.reduces_rows(),
-                  "fused: step {} uses a reduction that is not over short rows", position);
+      SORUS_CHECK(program.steps[value].kind != Kind::Reduce, "fused: step {} uses an unfinished total", position);
     }
     SORUS_CHECK(step.kind != Kind::Load || (step.index < inputs.size() && inputs[step.index].dtype == step.dtype),
                 "fused: step {} loads an input that is missing, or of another dtype", position);
@@ -31,19 +30,17 @@ void infer_fused(Signature& signature) {
               "fused: cannot take {} inputs and {} outputs", signature.inputs.size(), signature.outputs.size());
   SORUS_CHECK(std::ranges::all_of(program.sizes, [](int64_t size) { return size > 1; }),
               "fused: cannot run over shape {}", program.sizes);
+  SORUS_CHECK(!program.reduces_rows() || (!program.sizes.empty() && program.sizes.back() <= FusedProgram::kLongestRow),
+              "fused: cannot reduce the rows of shape {}", program.sizes);
   check_steps(program, signature.inputs);
   for (const Layout& input : signature.inputs) {
     SORUS_CHECK(input.present && is_broadcastable_to(input.sizes, program.sizes),
                 "fused: an input of shape {} cannot be broadcast to shape {}", input.sizes, program.sizes);
   }
-  Shape reduced = program.sizes;
-  for (size_t dim = 0; dim < reduced.size(); ++dim) {
-    if ((program.reduced_dims >> dim & 1U) != 0) reduced[dim] = 1;
-  }
   for (size_t index = 0; index < signature.outputs.size(); ++index) {
     const Layout& output = signature.outputs[index];
     const FusedProgram::Step& step = program.steps.at(program.results[index]);
-    SORUS_CHECK(output.dtype == step.dtype && (output.sizes == program.sizes || output.sizes == reduced),
+    SORUS_CHECK(output.dtype == step.dtype && is_broadcastable_to(output.sizes, program.sizes),
                 "fused: output {} has the wrong dtype or shape", index);
   }
 }
@@ -56,13 +53,11 @@ const char* name_of(const FusedProgram::Step& step) {
 }  // namespace
 
 ListView<FusedProgram::Value> FusedProgram::Step::used() const {
-  const size_t count = kind == Kind::Apply ? info(pointwise.formula).arity : kind == Kind::Cast || kind == Kind::Reduce;
+  const size_t count = kind == Kind::Apply ? info(pointwise.formula).arity : kind != Kind::Load && kind != Kind::Scalar;
   return {operands.data(), count};
 }
 
-bool FusedProgram::reduces_rows() const {
-  return !sizes.empty() && reduced_dims == uint64_t{1} << (sizes.size() - 1) && sizes.back() <= kLongestRow;
-}
+bool FusedProgram::reduces_rows() const { return std::ranges::count(steps, Kind::ReduceRow, &Step::kind) != 0; }
 
 std::string FusedProgram::describe() const {
   std::vector<std::string> names;
@@ -73,10 +68,11 @@ std::string FusedProgram::describe() const {
       continue;
     }
     names.push_back(format_message("%{}", {names.size()}));
-    text += names.back() + "=" + std::string(step.kind == Kind::Cast ? name(step.dtype) : name_of(step));
+    text += names.back() + (step.kind == Kind::ReduceRow ? "=row_" : "=") +
+            std::string(step.kind == Kind::Cast ? name(step.dtype) : name_of(step));
     const char* separator = "(";
     for (const Value value : step.used()) text += std::exchange(separator, ",") + names[value];
-    if (step.kind == Kind::Reduce && step.index >= 0) text += format_message(")/(s{}", {step.index});
+    if (step.index >= 0) text += format_message(")/(s{}", {step.index});
     text += step.root ? ")^0.5 " : ") ";
   }
   text += "->";

@@ -25,7 +25,11 @@ struct FusedProgram final : Program {
     Scalar,  ///< Scalar `index`, converted.
     Cast,    ///< Operand 0, converted.
     Apply,   ///< `pointwise` of the operands, which are converted to the compute dtype and never to the common one.
-    Reduce,  ///< Folds operand 0 in float32, divides by scalar `index` unless that is negative, and may take the root.
+    /// Folds operand 0 along the last dimension in float32, divides by scalar `index` unless that is negative, and may
+    /// take the root. That dimension has at most `kLongestRow` elements.
+    ReduceRow,
+    /// The same along `reduced_dims`. Its value is complete only at the end, so no step may use it.
+    Reduce,
   };
 
   struct Step {
@@ -42,19 +46,18 @@ struct FusedProgram final : Program {
 
   /// Each is at least two.
   Shape sizes;
-  /// Bit `d` is set if the reductions fold dimension `d`. They all fold the same ones.
+  /// Bit `d` is set if the `Reduce` steps fold dimension `d`.
   uint64_t reduced_dims = 0;
   std::vector<Step> steps;
   /// One for each output, with its dtype.
   std::vector<Value> results;
 
-  /// Whether only the last dimension is folded, and is a short row. Only then may a step use a reduction's value.
   bool reduces_rows() const;
   std::string describe() const override;
 };
 
 /// Runs a `FusedProgram`. Inputs are broadcast to its sizes. The caller gives the outputs, which do not overlap each
-/// other. Each has those sizes, or 1 in the reduced dimensions if its value is the same along them.
+/// other. Each has those sizes, or 1 in a dimension that its value has been reduced along.
 ///
 /// Any output may lie on any input with the same sizes, strides and element width, even beside reductions: every step
 /// sees the inputs as they were before the launch.

@@ -161,6 +161,16 @@ def test_a_trailing_reduction_joins_the_kernel(shape, dims):
     assert_same_at_any_thread_count(lambda: sorus.compile(fn)(x, y))
 
 
+@pytest.mark.parametrize("dims", [(0, 1), (0, 1, 2), (0,), (1, 2)])
+@pytest.mark.parametrize("shape", [(3, 20, 300), (30, 50, 260)])
+def test_rows_and_other_dimensions_are_reduced_together(shape, dims):
+    def fn(x, weight):
+        y = layer_norm(x, weight)
+        return y, (y * x).sum(dims), y.amax(dims)
+
+    compare(fn, inputs(shape, shape[-1:]), kernels=1, tol=2e-5)
+
+
 @pytest.mark.parametrize("dim", [0, None])
 def test_long_sums_are_accurate(dim):
     total = sorus.compile(lambda x: (x * 0.5).sum(dim))(sorus.full((200_000, 16), 0.2))

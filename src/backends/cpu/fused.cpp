@@ -31,10 +31,8 @@ int64_t element_work(const FusedProgram& program) {
       continue;
     }
     const prim::Cost cost = prim::info(step.pointwise.formula).cost;
-    work += (cost == prim::Cost::Cheap    ? 1
-             : cost == prim::Cost::Costly ? 6
-                                          : 64) *
-            (step.pointwise.common == DType::Float32 ? 1 : 2);
+    const int64_t weight = cost == prim::Cost::Cheap ? 1 : cost == prim::Cost::Costly ? 6 : 64;
+    work += step.pointwise.common == DType::Float32 ? weight : 2 * weight;
   }
   return work;
 }
@@ -47,16 +45,18 @@ class FusedKernel final : public Kernel {
     for (const FusedCode::Reduction& reduction : direct_.reductions) {
       totals_.emplace_back(reduction.step, tiling_);
       stores_.push_back(converter(DType::Float32, reduction.step.dtype));
+      if (!totals_.back().is_whole()) lasting_.push_back(totals_.size() - 1);
     }
-    keeps_totals_ = !totals_.empty() && !program.reduces_rows();
-    levels_offset_ = std::max(direct_.scratch_bytes, careful_ ? careful_->scratch_bytes : 0);
-    if (keeps_totals_) level_floats_ = round_up(totals_[0].floats(), 16);
-    scratch_bytes_ = levels_offset_ + std::ssize(totals_) * level_floats_ * int64_t{sizeof(float)};
+    if (!lasting_.empty()) {
+      width_ = totals_[lasting_[0]].width();
+      level_floats_ = round_up(totals_[lasting_[0]].floats(), 16);
+    }
     plan_tasks(tiling_.rows() * tiling_.columns() * element_work(program));
 
-    if (chunks_ > 1)
-      parts_bytes_ =
-          round_up(tiling_.bands() * std::ssize(totals_) * chunks_ * totals_[0].width() * int64_t{sizeof(float)}, 64);
+    const int64_t bytes_per_total = std::ssize(totals_) * int64_t{sizeof(float)};
+    levels_offset_ = std::max(direct_.scratch_bytes, careful_ ? careful_->scratch_bytes : 0);
+    scratch_bytes_ = levels_offset_ + level_floats_ * bytes_per_total;
+    if (chunks_ > 1) parts_bytes_ = round_up(tiling_.bands() * chunks_ * width_ * bytes_per_total, 64);
     if (scratch_bytes_ > kStackBytes) workers_ = static_cast<int>(std::min<int64_t>(tasks_, get_num_threads()));
     needs_.workspace_bytes = parts_bytes_ + (scratch_bytes_ > kStackBytes ? workers_ * scratch_bytes_ : 0);
   }
@@ -76,7 +76,7 @@ class FusedKernel final : public Kernel {
   void plan_tasks(int64_t block_work) {
     const int64_t bands = tiling_.bands(), band = tiling_.blocks_per_band();
     const int64_t wanted = std::max<int64_t>(1, bands * band / ceil_div(kTaskWork, block_work));
-    const int64_t terms = keeps_totals_ ? band * tiling_.rows() * tiling_.columns() / totals_[0].width() : 1;
+    const int64_t terms = band * tiling_.rows() * tiling_.columns() / width_;
     chunk_ = ceil_div(band, std::min({ceil_div(wanted, bands), most_chunks(terms), ceil_div(kEnoughTasks, bands)}));
     chunks_ = ceil_div(band, chunk_);
     grain_ = ceil_div(bands, wanted);
@@ -127,17 +127,16 @@ class FusedKernel final : public Kernel {
     FusedTiling::Cursor cursor(tiling_, first * tiling_.blocks_per_band() + chunk * chunk_, addresses.data());
     for (int64_t band = first; band < end; ++band) {
       if (band != first) cursor.advance();
-      if (!keeps_totals_) {
+      if (lasting_.empty()) {
         run_block(launch, code, addresses, cursor.rows(), cursor.columns());
         continue;
       }
       fold_blocks(launch, code, addresses, cursor, blocks);
-      for (size_t index = 0; index < totals_.size(); ++index) {
+      for (const size_t index : lasting_) {
         if (chunks_ == 1) {
           store_totals(launch, index, levels(addresses, index), addresses, cursor);
         } else {
-          const int64_t width = totals_[index].width();
-          std::copy_n(levels(addresses, index), width, parts(launch, band, index) + chunk * width);
+          std::copy_n(levels(addresses, index), width_, parts(launch, band, index) + chunk * width_);
         }
       }
     }
@@ -163,10 +162,10 @@ class FusedKernel final : public Kernel {
         const FusedTotals& totals = totals_[index];
         const FoldBlock<float> block = {reinterpret_cast<const float*>(at(sources[0])), rows, sources[0].strides.row,
                                         columns};
-        float* sums = keeps_totals_ ? levels(addresses, index) : reinterpret_cast<float*>(at(target));
-        if (!keeps_totals_) totals.clear(sums, rows);
+        float* sums = totals.is_whole() ? reinterpret_cast<float*>(at(target)) : levels(addresses, index);
+        if (totals.is_whole()) totals.clear(sums, rows);
         totals.add(block, sums);
-        if (!keeps_totals_) totals.finish(sums, rows, launch.scalars);
+        if (totals.is_whole()) totals.finish(sums, rows, launch.scalars);
       }
     }
   }
@@ -177,21 +176,20 @@ class FusedKernel final : public Kernel {
 
   /// A band's totals, one set for each chunk.
   float* parts(const Launch& launch, int64_t band, size_t reduction) const {
-    return static_cast<float*>(launch.workspace) + (band * totals_.size() + reduction) * chunks_ * totals_[0].width();
+    return static_cast<float*>(launch.workspace) + (band * totals_.size() + reduction) * chunks_ * width_;
   }
 
   /// Leaves the cursor on the last of the blocks, and their totals in the first levels.
   void fold_blocks(const Launch& launch, const FusedCode& code, const Addresses& addresses, FusedTiling::Cursor& cursor,
                    int64_t blocks) const {
-    for (size_t index = 0; index < totals_.size(); ++index)
-      totals_[index].clear(levels(addresses, index), level_floats_);
+    for (const size_t index : lasting_) totals_[index].clear(levels(addresses, index), level_floats_);
     for (int64_t done = 1;; ++done) {
       run_block(launch, code, addresses, cursor.rows(), cursor.columns());
       if (done == blocks) break;
-      for (size_t index = 0; index < totals_.size(); ++index) totals_[index].carry(levels(addresses, index), done);
+      for (const size_t index : lasting_) totals_[index].carry(levels(addresses, index), done);
       cursor.advance();
     }
-    for (size_t index = 0; index < totals_.size(); ++index) totals_[index].gather(levels(addresses, index));
+    for (const size_t index : lasting_) totals_[index].gather(levels(addresses, index));
   }
 
   void store_totals(const Launch& launch, size_t index, float* sums, const Addresses& addresses,
@@ -208,7 +206,7 @@ class FusedKernel final : public Kernel {
     Addresses addresses;
     copy_operands(launch, addresses);
     const FusedTiling::Cursor cursor(tiling_, band * tiling_.blocks_per_band(), addresses.data());
-    for (size_t index = 0; index < totals_.size(); ++index) {
+    for (const size_t index : lasting_) {
       totals_[index].join(parts(launch, band, index), chunks_);
       store_totals(launch, index, parts(launch, band, index), addresses, cursor);
     }
@@ -220,7 +218,9 @@ class FusedKernel final : public Kernel {
   std::optional<FusedCode> careful_;
   std::vector<FusedTotals> totals_;
   std::vector<Converter> stores_;
-  bool keeps_totals_;  ///< From block to block.
+  /// The reductions whose totals last from block to block, and how many totals each has in a band.
+  std::vector<size_t> lasting_;
+  int64_t width_ = 1;
   int64_t levels_offset_, level_floats_ = 0, scratch_bytes_, parts_bytes_ = 0;
   int64_t chunk_, chunks_;  ///< The blocks in a chunk, and the chunks in a band.
   int64_t grain_;           ///< The bands in a task.

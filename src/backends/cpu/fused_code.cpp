@@ -148,6 +148,7 @@ class Lowering {
       case Program::Kind::Load: return add_operand(step.index);
       case Program::Kind::Cast: return convert(values_[step.operands[0]], step.dtype);
       case Program::Kind::Apply: return apply(step);
+      case Program::Kind::ReduceRow:
       case Program::Kind::Reduce: return reduce(step);
       case Program::Kind::Scalar: break;
     }
@@ -179,7 +180,8 @@ class Lowering {
   RegisterId reduce(const Program::Step& step) {
     const RegisterId value = values_[step.operands[0]];
     const RegisterId terms = bring(value, DType::Float32, {whole().columns, registers_[value].form().rows});
-    const RegisterId totals = program_.reduces_rows() ? add_tile(DType::Float32, {.rows = whole().rows}) : kNone;
+    const RegisterId totals =
+        step.kind == Program::Kind::ReduceRow ? add_tile(DType::Float32, {.rows = whole().rows}) : kNone;
     emit({.kind = Kind::Fold,
           .target = totals,
           .sources = {terms},

@@ -40,7 +40,7 @@ struct FusedCode {
 
   struct Reduction {
     prim::FusedProgram::Step step;
-    /// Unless the program reduces rows, the totals outlast the block and go straight to these outputs.
+    /// Totals that outlast the block go straight to these outputs.
     std::vector<size_t> outputs = {};
   };
 

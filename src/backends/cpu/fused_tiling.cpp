@@ -33,7 +33,7 @@ std::vector<Dim> list_dims(const prim::FusedProgram& program, ListView<const Lay
   for (size_t index = program.sizes.size(); index-- > 0;) {
     Dim dim = {program.sizes[index], (program.reduced_dims >> index & 1U) != 0};
     for (const Shape& own : strides) dim.strides.push_back(own[index]);
-    if (!dims.empty() && continues(dims.back(), dim)) {
+    if (dims.size() > (program.reduces_rows() ? 1 : 0) && continues(dims.back(), dim)) {
       dims.back().size *= dim.size;
     } else {
       dims.push_back(std::move(dim));

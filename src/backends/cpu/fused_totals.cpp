@@ -18,8 +18,9 @@ FusedTotals::FusedTotals(const prim::FusedProgram::Step& step, const FusedTiling
       join_(fold_loops<float>(step.fold == Fold::SquareSum ? Fold::Sum : step.fold).each_column),
       divisor_(step.index),
       root_(step.root),
-      along_rows_(tiling.are_columns_reduced()),
-      is_single_(along_rows_ && tiling.are_rows_reduced()),
+      is_whole_(step.kind == prim::FusedProgram::Kind::ReduceRow),
+      along_rows_(is_whole_ || tiling.are_columns_reduced()),
+      is_single_(!is_whole_ && along_rows_ && tiling.are_rows_reduced()),
       width_(count(tiling.rows(), tiling.columns())),
       leaf_(tiling.are_rows_reduced() ? ceil_div(kLeafTerms, tiling.rows()) : kLeafTerms) {
   for (int64_t blocks = leaf_; blocks < tiling.blocks_per_band(); blocks *= kBranches) ++levels_;

@@ -15,6 +15,8 @@ class FusedTotals {
  public:
   FusedTotals(const prim::FusedProgram::Step& step, const FusedTiling& tiling);
 
+  /// Whether each block has all the terms of its totals.
+  bool is_whole() const { return is_whole_; }
   /// The most totals that a block has, and how many floats all the levels take.
   int64_t width() const { return width_; }
   int64_t floats() const { return levels_ * width_; }
@@ -38,6 +40,7 @@ class FusedTotals {
   FoldLoops<float>::Loop join_;
   int32_t divisor_;
   bool root_;
+  bool is_whole_;
   bool along_rows_;
   bool is_single_;
   int64_t width_;

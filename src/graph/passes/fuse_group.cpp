@@ -58,11 +58,22 @@ bool reduces_well(IntList sizes, const Walk& folded) {
   return folded[0].stride == 0 || folded[0].size == sizes[0] || sizes[0] >= kWorthwhileBlock;
 }
 
-bool reduces_rows(IntList sizes, const Walk& folded) {
-  return folded.size() <= 2 && folded[0] == Run{sizes[0], 0} && sizes[0] <= FusedProgram::kLongestRow;
+/// A kernel can fold its rows, and besides those one more set of dimensions.
+bool can_fold(IntList sizes, ListView<Walk> folds, int64_t used_row) {
+  size_t others = 0;
+  for (const Walk& folded : folds) {
+    if (!reduces_well(sizes, folded)) return false;
+    others += folds_rows(sizes, folded) ? 0 : 1;
+  }
+  return others <= 1 && (used_row == 0 || (used_row == sizes[0] && others < folds.size()));
 }
 
 }  // namespace
+
+bool folds_rows(IntList sizes, const Walk& totals) {
+  return totals[0] == Run{sizes[0], 0} && std::ranges::count(totals, 0, &Run::stride) == 1 &&
+         sizes[0] <= FusedProgram::kLongestRow;
+}
 
 std::optional<Group> Group::of(const Graph& graph, NodeId id) {
   const Node& node = graph.nodes[id];
@@ -91,7 +102,7 @@ std::optional<Group> Group::of(const Graph& graph, NodeId id) {
   for (const Place& place : group.places_) group.sizes_ = refine(group.sizes_, sizes_of(place.access.walk)).value();
   group.numel_ = space.numel();
   group.scalars_ = node.scalars.size();
-  if (reduces) group.folded_ = folded_runs(member.write.walk);
+  if (reduces) group.folds_.push_back(folded_runs(member.write.walk));
   group.members_.push_back(std::move(member));
   return group;
 }
@@ -117,7 +128,7 @@ Group Group::per_row(int64_t length) const {
   for (Place& place : group.places_) place.access = repeat_each(place.access, length);
   group.sizes_.insert(group.sizes_.begin(), length);
   group.numel_ *= length;
-  group.uses_totals_ = true;
+  group.used_row_ = length;
   return group;
 }
 
@@ -137,30 +148,34 @@ bool Group::absorb_alike(const Group& other) {
   if (2 * (places_.size() + other.places_.size()) > FusedProgram::kMaxOperands) return false;
   if (scalars_ + other.scalars_ > FusedProgram::kMaxScalars) return false;
   if (members_.size() + other.members_.size() > kMaxMembers) return false;
-  if (reduces() && other.reduces() && !std::ranges::equal(folded_, other.folded_)) return false;
+  if (used_row_ != 0 && other.used_row_ != 0 && used_row_ != other.used_row_) return false;
   std::optional<Shape> sizes = refine(sizes_, other.sizes_);
   if (!sizes) return false;
   if (numel_ > kWorthwhileBlock && block_size(*sizes) < std::max(block_size(sizes_), block_size(other.sizes_)))
     return false;
 
-  bool uses_totals = uses_totals_ || other.uses_totals_;
+  int64_t used_row = std::max(used_row_, other.used_row_);
   for (const Place& a : places_) {
     for (const Place& b : other.places_) {
       if (a.access.buffer != b.access.buffer || !(a.is_written || b.is_written)) continue;
-      if (a.access.is_same(b.access)) {
-        uses_totals = uses_totals || a.is_total || b.is_total;
-      } else if (a.access.may_overlap(b.access)) {
-        return false;
+      if (!a.access.is_same(b.access)) {
+        if (a.access.may_overlap(b.access)) return false;
+      } else if (a.is_total || b.is_total) {
+        if (!folds_rows(*sizes, a.access.walk) || (used_row != 0 && used_row != sizes->front())) return false;
+        used_row = sizes->front();
       }
     }
   }
-  const Walk& folded = reduces() ? folded_ : other.folded_;
-  if (!folded.empty() && !(reduces_well(*sizes, folded) && (!uses_totals || reduces_rows(*sizes, folded))))
-    return false;
+  SmallVector<Walk, 2> folds = folds_;
+  for (const Walk& folded : other.folds_) {
+    if (std::ranges::none_of(folds, [&](const Walk& old) { return std::ranges::equal(old, folded); }))
+      folds.push_back(folded);
+  }
+  if (!can_fold(*sizes, folds, used_row)) return false;
 
-  folded_ = folded;
+  folds_ = std::move(folds);
   sizes_ = std::move(*sizes);
-  uses_totals_ = uses_totals;
+  used_row_ = used_row;
   scalars_ += other.scalars_;
   for (const Place& place : other.places_) add_place(place);
   const auto added = members_.insert(members_.end(), other.members_.begin(), other.members_.end());

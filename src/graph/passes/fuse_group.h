@@ -15,6 +15,9 @@ struct Member {
   Access write;
 };
 
+/// Whether a reduction's results, walked like this, are one for each of a kernel's innermost rows, and those are short.
+bool folds_rows(IntList sizes, const Walk& totals);
+
 /// Nodes that one kernel can run, element by element, in their order.
 class Group {
  public:
@@ -22,7 +25,7 @@ class Group {
   static std::optional<Group> of(const Graph& graph, NodeId node);
 
   int64_t numel() const { return numel_; }
-  bool reduces() const { return !folded_.empty(); }
+  bool reduces() const { return !folds_.empty(); }
   /// By rising node.
   const std::vector<Member>& members() const { return members_; }
   bool touches(const Access& access) const;
@@ -51,9 +54,10 @@ class Group {
   int64_t numel_ = 1;
   /// Innermost first. They refine every walk.
   Shape sizes_;
-  /// The walk of the reductions' results, with strides of zero and one. Empty without reductions.
-  Walk folded_;
-  bool uses_totals_ = false;
+  /// What the reductions fold: the walks of their results, with strides of zero and one. All but one are rows.
+  SmallVector<Walk, 2> folds_;
+  /// The length of the rows whose totals the members use, or zero.
+  int64_t used_row_ = 0;
   size_t scalars_ = 0;
 };
 

@@ -15,12 +15,8 @@ using Value = FusedProgram::Value;
 
 class Builder {
  public:
-  Builder(IntList sizes, const Walk& folded) : sizes_(sizes) {
-    const Shape strides = strides_for(folded, sizes);
-    for (size_t dim = sizes.size(); dim-- > 0;) {
-      if (!folded.empty() && strides[dim] == 0) program_->reduced_dims |= uint64_t{1} << program_->sizes.size();
-      program_->sizes.push_back(sizes[dim]);
-    }
+  explicit Builder(IntList sizes) : sizes_(sizes) {
+    for (size_t dim = sizes.size(); dim-- > 0;) program_->sizes.push_back(sizes[dim]);
   }
 
   void add(const Node& node, const Member& member) {
@@ -108,7 +104,12 @@ class Builder {
 
   Value reduce(const Node& node, const Member& member) {
     const auto attributes = node.attributes.as<prim::ReduceAttributes>();
-    return emit({.kind = Kind::Reduce,
+    const bool is_row = folds_rows(sizes_, member.write.walk);
+    const Shape strides = strides_for(member.write.walk, sizes_);
+    for (size_t dim = 0; dim < strides.size() && !is_row; ++dim) {
+      if (strides[dim] == 0) program_->reduced_dims |= uint64_t{1} << (strides.size() - 1 - dim);
+    }
+    return emit({.kind = is_row ? Kind::ReduceRow : Kind::Reduce,
                  .dtype = attributes.dtype,
                  .index = node.scalars.empty() ? -1 : add_scalar(node.scalars[0]),
                  .operands = {read(member.reads[0])},
@@ -135,7 +136,7 @@ Node Group::fuse(const Graph& graph, FunctionRef<bool(const Member&)> is_needed)
     }
     sizes = refine(sizes, own).value_or(sizes);
   }
-  Builder builder(sizes, folded_);
+  Builder builder(sizes);
   for (const Member& member : members_) builder.add(graph.nodes[member.node], member);
   return std::move(builder).finish(is_needed);
 }
