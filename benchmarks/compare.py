@@ -1,4 +1,4 @@
-"""Times eager Sorus and eager PyTorch on the same work, checks that they agree, and prints a Markdown table.
+"""Times Sorus and PyTorch, eager or compiled, on the same work, checks that they agree, and prints a Markdown table.
 
 Each measurement runs in a process of its own, so that neither framework's threads or memory disturb the other's. The
 frameworks take turns, and a time is the median step of the best round.
@@ -8,26 +8,31 @@ import argparse
 import importlib
 import importlib.metadata
 import json
+import os
 import platform
 import re
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-from workloads import WORKLOADS
+from workloads import MODELS, WORKLOADS
 
 FRAMEWORKS = ("sorus", "torch")
 TOLERANCE = 2e-3  # of the largest value, after two steps of training
 
 
-def measure(name, framework, seconds, threads):
+def measure(name, framework, seconds, threads, compiled):
     fw = importlib.import_module(framework)
     fw.set_num_threads(threads)
-    step = WORKLOADS[name](fw)
-    for _ in range(3):
+    step = MODELS[name](fw, compiled=True) if compiled else WORKLOADS[name](fw)
+    start = time.perf_counter()
+    step()
+    first = time.perf_counter() - start
+    for _ in range(2):
         result = step()
     values = result.detach().numpy().ravel()
     sample = values[np.random.default_rng(0).integers(values.size, size=1000)].tolist()
@@ -43,12 +48,15 @@ def measure(name, framework, seconds, threads):
             repeat *= 2
         else:
             times.append(elapsed / repeat)
-    return {"seconds": statistics.median(times), "shape": list(result.shape), "sample": sample}
+    return {"seconds": statistics.median(times), "first": first, "shape": list(result.shape), "sample": sample}
 
 
-def measure_apart(name, framework, args):
+def measure_apart(name, framework, args, cache):
     options = [f"--measure={framework}", f"--seconds={args.seconds}", f"--threads={args.threads}"]
-    return json.loads(subprocess.check_output([sys.executable, __file__, name, *options]))
+    options += ["--compiled"] * args.compiled
+    # Freezing lets PyTorch fold and pack its weights for inference, as Sorus does.
+    environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": cache, "TORCHINDUCTOR_FREEZING": "1"}
+    return json.loads(subprocess.check_output([sys.executable, __file__, name, *options], env=environment))
 
 
 def agree(ours, theirs):
@@ -73,16 +81,20 @@ def compare(args):
         f"{processor()}, {sorus.cpu_instruction_set()}, {args.threads} threads, float32; "
         f"PyTorch {importlib.metadata.version('torch')} with fused AdamW.\n"
     )
-    print("| Name | Work | Sorus | PyTorch | Speed-up |\n|---|---|--:|--:|--:|")
+    columns = ["Sorus", "PyTorch", "Speed-up", *["Sorus's first call", "PyTorch's"] * args.compiled]
+    print(f"| Name | Work | {' | '.join(columns)} |\n|---|---|{'--:|' * len(columns)}")
     wrong = []
-    for name in args.names or WORKLOADS:
-        rounds = [[measure_apart(name, framework, args) for framework in FRAMEWORKS] for _ in range(args.rounds)]
+    for name in args.names or (MODELS if args.compiled else WORKLOADS):
+        with tempfile.TemporaryDirectory() as cache:
+            rounds = [[measure_apart(name, each, args, cache) for each in FRAMEWORKS] for _ in range(args.rounds)]
         ours, theirs = (min(record["seconds"] for record in records) for records in zip(*rounds))
         verdict = f"{theirs / ours:.2f}x"
         if not all(agree(*pair) for pair in rounds):
             wrong.append(name)
             verdict = "results differ"
-        print(f"| {name} | {WORKLOADS[name].__doc__} | {duration(ours)} | {duration(theirs)} | {verdict} |", flush=True)
+        cells = [name, WORKLOADS[name].__doc__, duration(ours), duration(theirs), verdict]
+        cells += [f"{record['first']:.2f} s" for record in rounds[0]] * args.compiled
+        print(f"| {' | '.join(cells)} |", flush=True)
     if wrong:
         sys.exit(f"The results differ from PyTorch's: {', '.join(wrong)}")
 
@@ -90,17 +102,18 @@ def compare(args):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of: {', '.join(WORKLOADS)} (default: all)")
+    parser.add_argument("--compiled", action="store_true", help="compile the models, with both frameworks")
     parser.add_argument("--seconds", type=float, default=1.0, help="the length of a measurement (default: 1)")
     parser.add_argument("--rounds", type=int, default=2, help="measurements for each framework (default: 2)")
     parser.add_argument("--threads", type=int, help="for both frameworks (default: Sorus's)")
     parser.add_argument("--measure", choices=FRAMEWORKS, help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if unknown := [name for name in args.names if name not in WORKLOADS]:
+    if unknown := [name for name in args.names if name not in (MODELS if args.compiled else WORKLOADS)]:
         parser.error(f"no such workload: {', '.join(unknown)}")
     if args.rounds < 1:
         parser.error("--rounds must be at least 1")
     if args.measure:
-        print(json.dumps(measure(args.names[0], args.measure, args.seconds, args.threads)))
+        print(json.dumps(measure(args.names[0], args.measure, args.seconds, args.threads, args.compiled)))
     else:
         compare(args)
 

@@ -28,27 +28,28 @@ def initialize(fw, model):
     return model
 
 
-def training(fw, model, inputs, labels):
+def training(fw, model, inputs, labels, compiled):
+    """Each framework compiles what it can: Sorus the whole step, and PyTorch the model with its loss."""
     optimizer = fw.optim.AdamW(initialize(fw, model).parameters(), lr=1e-4, fused=True)
 
-    def step():
-        optimizer.zero_grad()
-        logits = model(inputs)
-        fw.nn.functional.cross_entropy(logits.flatten(0, -2), labels.flatten()).backward()
+    def loss_of(inputs, labels):
+        return fw.nn.functional.cross_entropy(model(inputs).flatten(0, -2), labels.flatten())
+
+    forward = fw.compile(loss_of) if compiled and fw.__name__ == "torch" else loss_of
+
+    def step(inputs, labels):
+        loss = forward(inputs, labels)
+        loss.backward()
         optimizer.step()
-        return logits
+        optimizer.zero_grad()
+        return loss.detach()
 
-    return step
+    return functools.partial(fw.compile(step) if compiled and fw.__name__ == "sorus" else step, inputs, labels)
 
 
-def inference(fw, model, inputs):
+def inference(fw, model, inputs, compiled):
     initialize(fw, model).eval()
-
-    def step():
-        with fw.inference_mode():
-            return model(inputs)
-
-    return step
+    return functools.partial(fw.no_grad()(fw.compile(model) if compiled else model), inputs)
 
 
 def residual(fw, branch, shortcut=None):
@@ -96,29 +97,29 @@ def convolution(fw, inputs, outputs, size=3, stride=1):
     return nn.Sequential(nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs))
 
 
-def mlp(fw):
+def mlp(fw, compiled=False):
     """Train a 784-512-512-10 MLP, batch 128"""
     nn = fw.nn
     model = nn.Sequential(nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 10))
-    return training(fw, model, normal(fw, 128, 784), integers(fw, 10, 128))
+    return training(fw, model, normal(fw, 128, 784), integers(fw, 10, 128), compiled)
 
 
-def cnn(fw):
+def cnn(fw, compiled=False):
     """Train a 3-layer CNN on 32x32 images, batch 64"""
     nn, layers = fw.nn, []
     for channels in [(3, 32), (32, 64), (64, 128)]:
         layers += [convolution(fw, *channels), nn.ReLU(), nn.MaxPool2d(2)]
     model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(128 * 4 * 4, 10))
-    return training(fw, model, normal(fw, 64, 3, 32, 32), integers(fw, 10, 64))
+    return training(fw, model, normal(fw, 64, 3, 32, 32), integers(fw, 10, 64), compiled)
 
 
-def gpt(fw):
+def gpt(fw, compiled=False):
     """Train a GPT, 4 layers of width 256, 8 x 128 tokens"""
     model = fw.nn.Sequential(transformer(fw, 4096, 128, 256, 4, 4, causal=True), fw.nn.Linear(256, 4096))
-    return training(fw, model, integers(fw, 4096, 8, 128), integers(fw, 4096, 8, 128, seed=1))
+    return training(fw, model, integers(fw, 4096, 8, 128), integers(fw, 4096, 8, 128, seed=1), compiled)
 
 
-def resnet(fw):
+def resnet(fw, compiled=False):
     """Run ResNet-18 on 224x224 images, batch 4"""
     nn, width = fw.nn, 64
     layers = [convolution(fw, 3, width, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
@@ -127,12 +128,12 @@ def resnet(fw):
         branch = nn.Sequential(convolution(fw, inputs, width, 3, stride), nn.ReLU(), convolution(fw, width, width))
         layers += [residual(fw, branch, convolution(fw, inputs, width, 1, stride) if stride > 1 else None), nn.ReLU()]
     model = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, 1000))
-    return inference(fw, model, normal(fw, 4, 3, 224, 224))
+    return inference(fw, model, normal(fw, 4, 3, 224, 224), compiled)
 
 
-def encoder(fw):
+def encoder(fw, compiled=False):
     """Run an encoder, 6 layers of width 384, 8 x 128 tokens"""
-    return inference(fw, transformer(fw, 30000, 128, 384, 12, 6, causal=False), integers(fw, 30000, 8, 128))
+    return inference(fw, transformer(fw, 30000, 128, 384, 12, 6, causal=False), integers(fw, 30000, 8, 128), compiled)
 
 
 def op(name, *shapes, **options):
@@ -147,7 +148,8 @@ def op(name, *shapes, **options):
     return workload
 
 
-WORKLOADS = {model.__name__: model for model in (mlp, cnn, gpt, resnet, encoder)} | {
+MODELS = {model.__name__: model for model in (mlp, cnn, gpt, resnet, encoder)}
+WORKLOADS = MODELS | {
     "add_tiny": op("add", (8,), (8,)),
     "add": op("add", (1024, 1024), (1024,)),
     "matmul_small": op("matmul", (96, 96), (96, 96)),
