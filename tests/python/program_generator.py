@@ -262,7 +262,8 @@ class Writer:
         forms = ["{}", "{}", "{} * 2", "{}.relu()", "sorus.zeros_like({})"]
         names = [self.value(lambda other: other.shape == t.shape)[0] for _ in range(self.random.randint(1, 4))]
         parts = ", ".join(self.pick(forms).format(name) for name in names)
-        self.emit(f"sorus.{self.pick(['cat', 'stack'])}([{parts}], {dim})")
+        joined = f"sorus.{self.pick(['cat', 'stack'])}([{parts}], {dim})"
+        self.emit(self.pick([joined, joined, f"sorus.cat([{joined}, {joined} + 1], {self.pick([0, -1])})"]))
 
     def activation(self, expression):
         return self.pick(["{}", "{}", "F.relu({})", "({}).relu_()", "F.gelu({})", "({}).tanh()"]).format(expression)
@@ -331,7 +332,8 @@ class Writer:
 
     def gradient(self):
         x, _ = self.value(lambda t: t.requires_grad)
-        keeps = self.pick(["retain_graph", "create_graph"])
+        # A compiled condition has no second derivative.
+        keeps = self.pick(["retain_graph"] + ["create_graph"] * ("cond" not in self.program.source()))
         self.emit(f"sorus.autograd.grad({self.loss()}, {x}, {keeps}=True)[0]", rounds=True)
 
     def train(self):

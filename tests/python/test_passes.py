@@ -162,6 +162,10 @@ class TestJoins:
         plan = check(lambda x, y: join([x * 2, y.relu()], dim), data(8, 20), data(8, 20, seed=1))
         assert plan.arena_bytes == 0 and "cat" not in kernels(plan)
 
+    def test_joins_of_joins(self):
+        plan = check(lambda x: sorus.cat([sorus.cat([x * k, x + k], 1) for k in (2, 3, 4)]), data(8, 20))
+        assert plan.arena_bytes == 0 and "cat" not in kernels(plan)
+
     def test_other_producers_need_dense_slices(self):
         assert "cat" not in kernels(check(lambda x: sorus.cat([x.cumsum(0), x.cumsum(1)], 0), data(8, 20)))
         assert "cat" in kernels(check(lambda x: sorus.cat([x.cumsum(0), x.cumsum(1)], 1), data(8, 20)))

@@ -71,13 +71,18 @@ Node copy_of_part(const Node& node, const Part& part) {
 void join_in_place(Graph& graph) {
   if (std::ranges::none_of(graph.nodes, [](const Node& node) { return node.is(prim::concatenate); })) return;
   BufferMerger merger(graph);
-  // Each node keeps its operands until the end, so that a later merge still moves those of the parts that remain.
-  std::vector<std::pair<NodeId, std::vector<Part>>> joins;
+  // An output that nobody has touched before is still vacant once it has itself become a slice of a later join.
+  std::vector<NodeId> candidates;
   for (auto id = static_cast<NodeId>(graph.nodes.size()); id-- > 0;) {
     const Node& node = graph.nodes[id];
     if (!node.is(prim::concatenate) || node.inputs.size() > Relocation::kMostInputs) continue;
     const BufferId output = node.outputs[0].buffer;
-    if (graph.buffers[output].role == Role::Outside || !merger.starts_at(output, id)) continue;
+    if (graph.buffers[output].role != Role::Outside && merger.starts_at(output, id)) candidates.push_back(id);
+  }
+  // Each node stays until the end, so that a later merge still moves the inputs that remain to be copied.
+  std::vector<std::pair<NodeId, std::vector<Part>>> joins;
+  for (const NodeId id : candidates) {
+    const Node& node = graph.nodes[id];
     std::vector<Part> parts = split(node, id, merger);
     if (!pays(parts)) continue;
     for (const Part& part : parts) {
