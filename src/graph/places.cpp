@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/self_overlap.h"
+#include "primitives/attention.h"
 #include "primitives/concatenate.h"
 #include "primitives/indexing.h"
 #include "primitives/matmul.h"
@@ -48,7 +49,7 @@ bool takes(const Node& node, const Operand& operand, const Layout& layout, bool 
   if (layout == operand.layout) return true;
   const bool is_ordered = keeps_order(operand.layout, layout);
   if (node.has(kElementwise) || node.is(prim::concatenate)) return is_ordered || may_transpose;
-  if (is_output) return false;
+  if (is_output) return node.is(prim::attention_backward) && is_ordered;
   if (node.is(prim::gather) || node.is(prim::scatter)) return is_ordered;
   if (node.is(prim::reduce)) return is_ordered && &operand == node.inputs.data();
   return node.is(prim::matmul) && is_plain_matrix(layout) && (is_ordered || may_transpose);

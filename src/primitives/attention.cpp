@@ -48,7 +48,11 @@ void infer_attention_backward(Signature& signature) {
   SORUS_CHECK(signature.inputs[4].sizes == sizes && signature.inputs.at(6).sizes == sizes &&
                   statistics.sizes == with_last(signature.inputs[0], 2) && statistics.dtype == DType::Float32,
               "attention: the result, its statistics and its gradient do not fit a result of shape {}", sizes);
-  const auto like = [&](size_t i) { return attention_result(signature.inputs[i], signature.inputs[i].sizes.back()); };
+  const auto like = [&](size_t i) {
+    Layout layout = attention_result(signature.inputs[i], signature.inputs[i].sizes.back());
+    if (i < signature.outputs.size()) layout.strides = signature.outputs[i].strides;
+    return layout;
+  };
   infer_outputs("attention", signature, {like(0), like(1), like(2)});
 }
 

@@ -17,7 +17,7 @@ struct AttentionAttributes {
 extern const Primitive attention;
 
 /// Inputs: those of `attention`, its two outputs, and the result's gradient. Scalar: the scale.
-/// Outputs: the gradients of query, key and value.
+/// Outputs: the gradients of query, key and value. If the caller gives them, they may have any strides.
 extern const Primitive attention_backward;
 
 /// Contiguous, except that a 4-d result of the query's shape follows the order of its strides.

@@ -166,6 +166,16 @@ class TestJoins:
         plan = check(lambda x: sorus.cat([sorus.cat([x * k, x + k], 1) for k in (2, 3, 4)]), data(8, 20))
         assert plan.arena_bytes == 0 and "cat" not in kernels(plan)
 
+    @pytest.mark.parametrize("dtype", [sorus.float32, sorus.bfloat16])
+    @pytest.mark.parametrize("length", [1, 5, 70])
+    def test_attention_writes_its_gradients_side_by_side(self, dtype, length):
+        def f(x):
+            heads = [part.view(2, length, 3, 8).transpose(1, 2) for part in x.split(24, dim=2)]
+            result = F.scaled_dot_product_attention(*heads, is_causal=True)
+            return sorus.autograd.grad(result, x, result.detach())
+
+        assert "cat" not in kernels(check(f, data(2, length, 72).to(dtype).requires_grad_()))
+
     def test_other_producers_need_dense_slices(self):
         assert "cat" not in kernels(check(lambda x: sorus.cat([x.cumsum(0), x.cumsum(1)], 0), data(8, 20)))
         assert "cat" in kernels(check(lambda x: sorus.cat([x.cumsum(0), x.cumsum(1)], 1), data(8, 20)))
