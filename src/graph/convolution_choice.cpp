@@ -53,6 +53,14 @@ class Costs {
            attributes_.stride == prim::Pair{1, 1} && attributes_.dilation == prim::Pair{1, 1} && allows_winograd();
   }
 
+  bool suits_product() const {
+    return attributes_.groups == 1 && outputs_ >= kPackedChannels && weight_.sizes[2] * weight_.sizes[3] == 1 &&
+           attributes_.stride == prim::Pair{1, 1} && attributes_.padding == prim::Pair{0, 0} &&
+           source_.sizes[2] == target_.sizes[2] && source_.sizes[3] == target_.sizes[3];
+  }
+
+  double product() const { return overlapped(products_, weights_); }
+
   double plain() const {
     return overlapped(kPlainSlowdown * products_, weights_) +
            kPlainElementTime * static_cast<double>(source_.numel() + target_.numel());
@@ -90,7 +98,9 @@ std::optional<ConvolutionChoice> choose_convolution(const Graph& graph, const Ac
                                                     bool channels_last) {
   if (!is_candidate(graph, accesses, node)) return std::nullopt;
   const bool of_weight = node.is(prim::convolution_weight);
-  const Costs costs(node, of_weight || !accesses.is_steady(node.inputs[1].buffer));
+  const bool changes = of_weight || !accesses.is_steady(node.inputs[1].buffer);
+  const Costs costs(node, changes);
+  if (changes && channels_last && costs.suits_product()) return {{std::nullopt, costs.plain() - costs.product()}};
   std::optional<ConvolutionChoice> best;
   for (const Packing packing : {Packing::Panels, Packing::Depthwise, Packing::Winograd2, Packing::Winograd4}) {
     if (of_weight && (packing == Packing::Panels || packing == Packing::Winograd2)) continue;

@@ -17,8 +17,8 @@ inline bool is_convolution(const Node& node) {
 }
 
 struct ConvolutionChoice {
-  prim::Packing packing;
-  double gain;  ///< The time that it saves over the plain kernel on contiguous images.
+  std::optional<prim::Packing> packing;  ///< None for a matrix product.
+  double gain;                           ///< The time that it saves over the plain kernel on contiguous images.
 };
 
 /// Nothing unless the node is a convolution that would gain. Where its source is not

@@ -23,6 +23,7 @@ constexpr Pass kPasses[] = {
     {"batch norm folding", fold_batch_norms},
     {"pooled relu", pool_before_relu},
     {"convolution layout", choose_convolution_layouts},
+    {"pointwise convolutions", multiply_pointwise_convolutions},
     {"copies", remove_copies},
     {"hoist", hoist_steady_work},
     {"narrow matmuls", narrow_matmuls},

@@ -18,6 +18,7 @@ void merge_common_subexpressions(Graph& graph);
 void fold_batch_norms(Graph& graph);
 void pool_before_relu(Graph& graph);
 void choose_convolution_layouts(Graph& graph);
+void multiply_pointwise_convolutions(Graph& graph);
 void hoist_steady_work(Graph& graph);
 void pack_convolutions(Graph& graph);
 void fuse_pointwise(Graph& graph);

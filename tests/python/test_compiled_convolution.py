@@ -114,6 +114,56 @@ def test_gradients(name, channels_last):
     layer, x = layer_and_input(name, False, channels_last)
     names = compare(with_gradients(lambda x: F.silu(layer(x)), layer), x)
     assert "winograd_weight" in names or name != "3x3 of many squares"
+    assert not any("convolution" in other for other in names) or (name, channels_last) != ("1x1", True)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("name", ["3x3", "3x3 strided", "1x1", "depthwise"])
+@pytest.mark.parametrize("limit", [F.relu, F.relu6, lambda x: x.clamp(0.5, -0.5), lambda x: x.clamp(float("nan"), 1)])
+def test_limits_keep_nan(name, limit):
+    layer, x = layer_and_input(name, True)
+    with sorus.no_grad():
+        layer.bias[3] = float("nan")
+        actual = sorus.compile(lambda x: limit(layer(x)), fullgraph=True)(x * 9)
+        np.testing.assert_allclose(actual.numpy(), limit(layer(x * 9)).numpy(), rtol=0, atol=2e-4)
+
+
+@pytest.mark.parametrize("name", ["3x3", "3x3 strided", "1x1", "groups", "depthwise strided"])
+def test_gradients_of_a_transpose(name):
+    layer, x = layer_and_input(name, True)
+    compare(with_gradients(lambda x: F.silu(layer(x)), layer), x)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("seed", range(4))
+def test_random_geometries(seed):
+    rng = random.Random(seed)
+
+    def pair(*values):
+        return rng.choice(values), rng.choice(values)
+
+    for _ in range(20):
+        groups, inputs, outputs = rng.choice([(1, 17, 16), (1, 24, 67), (1, 3, 40), (2, 5, 17), (19, 1, 1)])
+        kernel, options = (3, 3), {"padding": pair(0, 1, 2), "groups": groups}
+        if rng.random() < 0.7:
+            kernel = pair(1, 2, 3, 5)
+            options |= {"stride": pair(1, 1, 2, 3), "dilation": pair(1, 1, 2)}
+            options["padding"] = tuple(rng.randrange(size) for size in kernel)
+        if transposed := rng.random() < 0.4:
+            options["output_padding"] = tuple(rng.randrange(step) for step in options.get("stride", (1, 1)))
+        layer = (nn.ConvTranspose2d if transposed else nn.Conv2d)(groups * inputs, groups * outputs, kernel, **options)
+        height, width = rng.choice([(1, 9), (2, 300), (9, 1), (11, 14), (23, 5)])
+        x = sorus.randn(rng.choice([1, 2, 7]), height, width + 1, layer.in_channels + 2).permute(0, 3, 1, 2)
+        x = x[:, 1:-1, :, 1:]
+        try:
+            layer(x)
+        except RuntimeError:  # the image is too small
+            continue
+        exact = copy.deepcopy(layer).double()
+        with sorus.no_grad():
+            actual = sorus.compile(lambda x, layer=layer: F.leaky_relu(layer(x)), fullgraph=True)(x)
+            assert_close(actual.contiguous(), F.leaky_relu(exact(x.double())).float().contiguous())
+        compare(with_gradients(layer, layer), x)
 
 
 def test_results_do_not_depend_on_the_thread_count():
@@ -167,6 +217,18 @@ def test_changed_weights_are_folded_and_packed_again():
             compiled(x)
             changed.mul_(1.5)
             assert_close(compiled(x), model(x))
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("outlier", [0.0, 1e4, float("inf")])
+def test_channels_last_statistics_do_not_rely_on_the_first_pixels(outlier):
+    x = (sorus.randn(40, 16, 23, 23) + 100).contiguous(memory_format=sorus.channels_last)
+    x[0, :8] += outlier
+    x[-1, 4:12, -1] -= outlier
+    mean, variance = sorus.zeros(16), sorus.zeros(16)
+    F.batch_norm(x, mean, variance, training=True, momentum=1)
+    np.testing.assert_allclose(mean.numpy(), x.double().mean((0, 2, 3)).numpy(), rtol=1e-5)
+    np.testing.assert_allclose(variance.numpy(), x.double().var((0, 2, 3)).numpy(), rtol=1e-5)
 
 
 def overwrite_part(x):

@@ -119,10 +119,10 @@ class Sweep {
     if (reads_once) {
       read_anywhere(node.inputs[0]);
     } else {
-      read_channels_last(node.inputs[0], false);
+      read_channels_last(node.inputs[0], !choice.packing);
     }
     if (node.is(prim::convolution_weight)) {
-      read_channels_last(node.inputs[1], false);
+      read_channels_last(node.inputs[1], !choice.packing);
       return emit(node, false);
     }
     for (size_t index = 1; index < node.inputs.size(); ++index) restore(node.inputs[index].buffer);

@@ -41,7 +41,7 @@ bool choose_kernels(Graph& graph) {
       if (choice && choice->packing == prim::Packing::Winograd4) node.primitive = &prim::winograd_weight;
     } else if (is_convolution(node) && node.attributes.as<prim::ConvolutionAttributes>().channels_last) {
       const auto choice = choose_convolution(graph, accesses, node, has_dense_pixels(node.inputs[0].layout));
-      if (choice) nodes.push_back(pack(graph, node, choice->packing));
+      if (choice && choice->packing) nodes.push_back(pack(graph, node, *choice->packing));
     }
     nodes.push_back(std::move(node));
   }

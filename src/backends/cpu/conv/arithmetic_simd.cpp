@@ -137,7 +137,7 @@ void dots(const conv::Dots& dots) {
 // In both depthwise tiles, the last vector of channels may overlap the one before it.
 template <int kPixels>
 void depthwise_tile(const conv::DepthwiseRun& run, int64_t first_pixel, const float* weight, const float* bias,
-                    float* target) {
+                    const conv::Bounds* bounds, float* target) {
   const int64_t step = run.source_step, target_step = run.target_step;
   target += first_pixel * target_step;
   for (int64_t next = 0; next < run.channels; next += kLanes) {
@@ -153,6 +153,11 @@ void depthwise_tile(const conv::DepthwiseRun& run, int64_t first_pixel, const fl
 #pragma GCC unroll 8
         for (int i = 0; i < kPixels; ++i) sums[i] = hn::MulAdd(factor, simd::load(source + i * step), sums[i]);
       }
+    }
+    if (bounds) {
+      const Vec low = simd::splat(bounds->low), high = simd::splat(bounds->high);
+#pragma GCC unroll 8
+      for (int i = 0; i < kPixels; ++i) sums[i] = simd::at_most(simd::at_least(sums[i], low), high);
     }
 #pragma GCC unroll 8
     for (int i = 0; i < kPixels; ++i) simd::store(sums[i], target + channel + i * target_step);
@@ -183,11 +188,12 @@ void depthwise_weight_tile(const conv::DepthwiseRun& given, int64_t first_pixel,
   }
 }
 
-void depthwise(const conv::DepthwiseRun& run, const float* weight, const float* bias, float* target) {
+void depthwise(const conv::DepthwiseRun& run, const float* weight, const float* bias, const conv::Bounds* bounds,
+               float* target) {
   int64_t pixel = 0;
-  for (; pixel + 6 <= run.pixels; pixel += 6) depthwise_tile<6>(run, pixel, weight, bias, target);
-  for (; pixel + 3 <= run.pixels; pixel += 3) depthwise_tile<3>(run, pixel, weight, bias, target);
-  for (; pixel < run.pixels; ++pixel) depthwise_tile<1>(run, pixel, weight, bias, target);
+  for (; pixel + 6 <= run.pixels; pixel += 6) depthwise_tile<6>(run, pixel, weight, bias, bounds, target);
+  for (; pixel + 3 <= run.pixels; pixel += 3) depthwise_tile<3>(run, pixel, weight, bias, bounds, target);
+  for (; pixel < run.pixels; ++pixel) depthwise_tile<1>(run, pixel, weight, bias, bounds, target);
 }
 
 void depthwise_weight(const conv::DepthwiseRun& run, const float* grad, float* weight) {

@@ -70,6 +70,7 @@ struct Correlation {
   double flops() const;
   /// How many threads the work is worth.
   int workers() const;
+  int workers_for(int64_t tasks) const { return static_cast<int>(std::min<int64_t>(workers(), tasks)); }
   bool is_depthwise() const { return inputs == 1 && outputs == 1; }
 
   int64_t batch, groups;

@@ -1,6 +1,7 @@
 // Depthwise convolution of channels-last images, with vectors along the channels. It needs no copy of the images.
 #include <cstring>
 
+#include "backends/cpu/conv/bounds.h"
 #include "backends/cpu/conv/loops.h"
 #include "backends/cpu/conv/packed.h"
 #include "backends/cpu/epilogue.h"
@@ -125,23 +126,25 @@ KernelPtr prepare_depthwise(const Correlation& c) {
     runs.pack(launch.input<float>(1), weight);
     parallel_for(runs.count(), runs.grain(), [&](int64_t begin, int64_t end) {
       runs.for_each(launch.input<float>(0), {begin, end}, [&](const DepthwiseRun& run, int64_t offset) {
-        loop(run, weight, launch.input<float>(2), launch.output<float>(0) + offset);
+        loop(run, weight, launch.input<float>(2), nullptr, launch.output<float>(0) + offset);
       });
     });
   });
 }
 
 KernelPtr prepare_packed_depthwise(const Correlation& c, const Signature& signature) {
-  return make_kernel({.flops = c.flops()}, [runs = Runs(c), epilogue = EpilogueLoop(signature),
-                                            loop = arithmetic_loops().depthwise](const Launch& launch) {
-    float* target = launch.output<float>(epilogue.first_output());
-    parallel_for(runs.count(), runs.grain(), [&](int64_t begin, int64_t end) {
-      runs.for_each(launch.input<float>(0), {begin, end}, [&](const DepthwiseRun& run, int64_t offset) {
-        loop(run, launch.input<float>(1), launch.input<float>(2), target + offset);
-        epilogue.apply(launch, offset, run.channels, run.pixels, run.target_step);
+  return make_kernel(
+      {.flops = c.flops()}, [runs = Runs(c), epilogue = EpilogueLoop(signature), limits = Limits(signature),
+                             loop = arithmetic_loops().depthwise](const Launch& launch) {
+        float* target = launch.output<float>(epilogue.first_output());
+        const std::optional<Bounds> bounds = limits.in(launch);
+        parallel_for(runs.count(), runs.grain(), [&](int64_t begin, int64_t end) {
+          runs.for_each(launch.input<float>(0), {begin, end}, [&](const DepthwiseRun& run, int64_t offset) {
+            loop(run, launch.input<float>(1), launch.input<float>(2), bounds ? &*bounds : nullptr, target + offset);
+            if (!bounds) epilogue.apply(launch, offset, run.channels, run.pixels, run.target_step);
+          });
+        });
       });
-    });
-  });
 }
 
 KernelPtr prepare_depthwise_weight(const Correlation& c) {

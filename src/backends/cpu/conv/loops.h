@@ -43,6 +43,11 @@ struct Dots {
   int64_t out_stride;
 };
 
+/// Results are brought within these. A NaN stays.
+struct Bounds {
+  float low, high;
+};
+
 struct TapOffsets {
   int64_t weight, source;
 };
@@ -61,7 +66,9 @@ struct ArithmeticLoops {
   int64_t lanes;
   void (*multiply)(const Product& product);
   void (*dots)(const Dots& dots);
-  void (*depthwise)(const DepthwiseRun& run, const float* weight, const float* bias, float* target);
+  /// `bias` and `bounds` may be null.
+  void (*depthwise)(const DepthwiseRun& run, const float* weight, const float* bias, const Bounds* bounds,
+                    float* target);
   /// Adds to `weight`.
   void (*depthwise_weight)(const DepthwiseRun& run, const float* grad, float* weight);
   /// `total[i] += part[i]`.

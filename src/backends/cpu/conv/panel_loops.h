@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "sorus/list_view.h"
+#include "backends/cpu/conv/loops.h"
 
 namespace sorus::cpu::conv {
 
@@ -26,6 +26,7 @@ struct PanelProduct {
   int64_t out_stride;
   const float* bias = nullptr;  ///< One for each column.
   bool accumulate = false;
+  const Bounds* bounds = nullptr;
 };
 
 /// One of Winograd's transforms for squares of some side. The values at its (side + 2)^2 points lie `stride` apart,

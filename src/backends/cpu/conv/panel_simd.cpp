@@ -36,12 +36,12 @@ void multiply_tiles(const conv::PanelProduct& product, int64_t first_row, int64_
   const char* upcoming = prefetcher.next;
   for (; first_row < end_row; first_row += kRows) {
     const float* scalars[kRows];
-    Vec sums[kRows][kVectors];
+    Vec sums[kRows * kVectors];
 #pragma GCC unroll 8
     for (int i = 0; i < kVectors; ++i) {
       const Vec bias = product.bias ? simd::load(product.bias + i * kLanes) : simd::splat(0);
 #pragma GCC unroll 8
-      for (int row = 0; row < kRows; ++row) sums[row][i] = bias;
+      for (int row = 0; row < kRows; ++row) sums[row * kVectors + i] = bias;
     }
 #pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) scalars[row] = product.scalars + product.row_offsets[first_row + row];
@@ -60,21 +60,26 @@ void multiply_tiles(const conv::PanelProduct& product, int64_t first_row, int64_
         for (int row = 0; row < kRows; ++row) {
           const Vec factor = simd::splat(scalars[row][scalar]);
 #pragma GCC unroll 8
-          for (int i = 0; i < kVectors; ++i) sums[row][i] = hn::MulAdd(factor, loaded[i], sums[row][i]);
+          for (int i = 0; i < kVectors; ++i)
+            sums[row * kVectors + i] = hn::MulAdd(factor, loaded[i], sums[row * kVectors + i]);
         }
         scalar += scalar_step;
         panel += kWidth;
       } while (panel != end);
     }
-    const bool accumulate = product.accumulate;
     float* out = product.out + first_row * stride;
-#pragma GCC unroll 8
-    for (int row = 0; row < kRows; ++row, out += stride) {
-#pragma GCC unroll 8
-      for (int i = 0; i < kVectors; ++i) {
-        simd::store(accumulate ? sums[row][i] + simd::load(out + i * kLanes) : sums[row][i], out + i * kLanes);
-      }
+    const auto place = [=](int index) { return out + index / kVectors * stride + index % kVectors * kLanes; };
+    if (product.accumulate) {
+#pragma GCC unroll 24
+      for (int i = 0; i < kRows * kVectors; ++i) sums[i] = sums[i] + simd::load(place(i));
     }
+    if (product.bounds) {
+      const Vec low = simd::splat(product.bounds->low), high = simd::splat(product.bounds->high);
+#pragma GCC unroll 24
+      for (int i = 0; i < kRows * kVectors; ++i) sums[i] = simd::at_most(simd::at_least(sums[i], low), high);
+    }
+#pragma GCC unroll 24
+    for (int i = 0; i < kRows * kVectors; ++i) simd::store(sums[i], place(i));
   }
   prefetcher.next = upcoming;
 }

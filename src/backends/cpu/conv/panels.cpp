@@ -1,9 +1,9 @@
 // Convolution and its transpose on packed weights: each channel of a few pixels is broadcast against vectors of output
 // channels. A task takes one box of positions and a block of output channels. It reads a channels-last source where it
 // lies, unless there is padding; then, and for other layouts, it makes a padded channels-last copy of what it reads.
-#include <cstring>
 #include <new>
 
+#include "backends/cpu/conv/bounds.h"
 #include "backends/cpu/conv/packed.h"
 #include "backends/cpu/conv/staging.h"
 #include "backends/cpu/epilogue.h"
@@ -52,7 +52,8 @@ class Panels final : public Kernel {
   Panels(const Correlation& correlation, const Signature& signature)
       : c_(correlation),
         epilogue_(signature),
-        workers_(c_.workers()),
+        limits_(signature),
+
         row_offsets_(offsets_of(c_.rows)),
         column_offsets_(offsets_of(c_.columns)),
         stages_(c_.source.channel != 1 || reads_padding(c_.rows) || reads_padding(c_.columns)),
@@ -66,6 +67,7 @@ class Panels final : public Kernel {
       read_ = {reached(c_.rows, row_offsets_, largest.rows).size() * row, 1, row, c_.inputs};
     }
     plan_runs(signature.attributes.as<prim::PackedConvolutionAttributes>().weight.transposed);
+    workers_ = c_.workers_for(boxes() * c_.groups * blocks_);
     Parts parts;
     parts.take(ceil_div(sizeof(int64_t), sizeof(float)));
     pixels_ = parts.take(largest.positions() * int64_t{sizeof(int64_t) / sizeof(float)});
@@ -95,7 +97,7 @@ class Panels final : public Kernel {
     row_boxes_ = ceil_div(height, box_rows_);
     column_boxes_ = ceil_div(width, box_columns_);
     // Wide blocks write long runs, but there must be tasks enough.
-    const int64_t wanted = ceil_div(workers_ * kTasksOfWorker, boxes() * c_.groups);
+    const int64_t wanted = ceil_div(c_.workers() * kTasksOfWorker, boxes() * c_.groups);
     block_ = round_up(even_size(c_.outputs, std::min(4 * kBlockOutputs, ceil_div(c_.outputs, wanted))), loops_.width);
     blocks_ = ceil_div(c_.outputs, block_);
   }
@@ -168,6 +170,7 @@ class Panels final : public Kernel {
     const Range outputs = piece(task % blocks_, block_, c_.outputs);
     const Range channels = {group * c_.outputs + outputs.begin, group * c_.outputs + outputs.end};
     float* target = launch.output<float>(epilogue_.first_output());
+    const std::optional<Bounds> bounds = limits_.in(launch);
     const PanelProduct product = {
         .scalars =
             stages_ ? workspace + staged_ : source + read.rows.begin * read_.row + read.columns.begin * read_.column,
@@ -177,12 +180,13 @@ class Panels final : public Kernel {
                  (group * round_up(c_.outputs, loops_.lanes) + outputs.begin) * c_.taps() * c_.inputs,
         .out = writes_directly_ ? target + target_offset(box) + channels.begin : workspace + out_,
         .out_stride = writes_directly_ ? c_.groups * c_.outputs : block_,
-        .bias = launch.inputs[2] ? launch.input<float>(2) + channels.begin : nullptr};
+        .bias = launch.inputs[2] ? launch.input<float>(2) + channels.begin : nullptr,
+        .bounds = bounds ? &*bounds : nullptr};
     for (const Phase& phase : phases_) {
       multiply(product, phase, outputs.size());
       if (!writes_directly_) write(product.out, box, phase, channels, target);
     }
-    if (!epilogue_.empty()) finish(launch, box, channels);
+    if (!epilogue_.empty() && !bounds) finish(launch, box, channels);
   }
 
   void stage(const float* source, const Box& read, float* staged) const {
@@ -234,6 +238,7 @@ class Panels final : public Kernel {
       }
       for (const std::vector<Run>& runs : phase.parts) {
         product.runs = runs;
+        product.bounds = &runs == &phase.parts.back() ? block.bounds : nullptr;
         loops_.multiply(product);
         product.bias = nullptr;
         product.accumulate = true;
@@ -276,6 +281,7 @@ class Panels final : public Kernel {
   CopyBlock copy_ = copy_block_loop();
   Correlation c_;
   EpilogueLoop epilogue_;
+  Limits limits_;
   int workers_;
   Range row_offsets_, column_offsets_;  ///< Of the taps.
   bool stages_, writes_directly_;

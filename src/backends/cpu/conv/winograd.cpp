@@ -31,7 +31,7 @@ class Winograd final : public Kernel {
         squares_(squares_of(c_, signature.attributes.as<prim::PackedConvolutionAttributes>())),
         transforms_(winograd_loops(squares_.side())),
         epilogue_(signature),
-        workers_(c_.workers()),
+
         blocks_(ceil_div(c_.outputs, kBlockOutputs)),
         batches_(count_batches()),
         input_pitch_(round_up(c_.inputs, loops_.lanes)),
@@ -42,6 +42,7 @@ class Winograd final : public Kernel {
     for (int64_t row = 0; row < largest; ++row) row_offsets_.push_back(row * input_pitch_);
     input_stride_ = point_stride(largest * input_pitch_);
     output_stride_ = point_stride(largest * output_pitch_);
+    workers_ = c_.workers_for(batches_ * blocks_);
     Parts parts;
     parts.take(ceil_div(sizeof(int64_t), sizeof(float)));
     inputs_ = parts.take(squares_.points() * input_stride_);
@@ -71,7 +72,7 @@ class Winograd final : public Kernel {
   int64_t count_batches() const {
     const int64_t weight_bytes = squares_.points() * c_.inputs * c_.outputs * int64_t{sizeof(float)};
     int64_t batches = ceil_div(squares_.count(), weight_bytes > kLargeWeightBytes ? kLargeBatch : kSmallBatch);
-    while (batches * blocks_ % workers_ != 0 && squares_.count() / (batches + 1) >= 2 * loops_.rows) ++batches;
+    while (batches * blocks_ % c_.workers() != 0 && squares_.count() / (batches + 1) >= 2 * loops_.rows) ++batches;
     return batches;
   }
 

@@ -13,24 +13,28 @@ namespace sorus::cpu::conv {
 namespace {
 
 constexpr int64_t kSide = 4, kPoints = 36, kTaps = 9;
-constexpr int64_t kBlockInputs = 48;
+/// Each block transforms its own channels, which costs more than large blocks lose in the L2 cache.
+constexpr int64_t kBlockInputs = 128;
 /// The depth of one product.
-constexpr int64_t kSquaresOfBatch = 32;
-constexpr int64_t kMinSquaresOfSum = 128;
-constexpr int64_t kMaxTasks = 32;
+constexpr int64_t kSquaresOfBatch = 64;
+
+/// Each partial sum must be transformed back, so short ones are only worth it for the first few tasks.
+int64_t count_sums(int64_t squares, int64_t blocks) {
+  const int64_t sums = std::max(std::min(squares / 32, 4 / blocks), std::min(squares / 128, 32 / blocks));
+  return static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(sums, 1)));
+}
 
 class WinogradWeight final : public Kernel {
  public:
   WinogradWeight(const Correlation& correlation, const prim::Pair& padding)
       : c_(correlation),
         squares_(c_, kSide, -padding[0], -padding[1]),
-        workers_(c_.workers()),
+
         block_inputs_(round_up(even_size(c_.inputs, kBlockInputs), loops_.lanes)),
         block_outputs_(round_up(even_size(c_.outputs, kBlockOutputs), loops_.lanes)),
         input_blocks_(ceil_div(c_.inputs, block_inputs_)),
         blocks_(input_blocks_ * ceil_div(c_.outputs, block_outputs_)),
-        sums_(std::bit_floor<uint64_t>(
-            std::max<int64_t>(std::min(squares_.count() / kMinSquaresOfSum, kMaxTasks / blocks_), 1))),
+        sums_(count_sums(squares_.count(), blocks_)),
         batch_(even_size(ceil_div(squares_.count(), sums_), kSquaresOfBatch)),
         plane_(block_inputs_ * block_outputs_),
         input_stride_(point_stride(batch_ * block_inputs_)),
@@ -38,6 +42,7 @@ class WinogradWeight final : public Kernel {
         sum_stride_(point_stride(plane_)),
         zeros_(std::max(block_inputs_, block_outputs_)) {
     for (int64_t row = 0; row < block_inputs_; ++row) row_offsets_.push_back(row);
+    workers_ = c_.workers_for(blocks_ * sums_);
     Parts parts;
     inputs_ = parts.take(kPoints * input_stride_);
     grads_ = parts.take(kPoints * grad_stride_);
