@@ -93,6 +93,11 @@ def test_chains_become_one_kernel(fn, shapes, dtype):
     compare(fn, inputs(*shapes, dtype=dtype), kernels=1)
 
 
+def test_operands_beyond_the_cache():
+    x = tensor(1000).repeat(3000, 1)
+    compare(lambda x, y: (x * y + 1).relu() - y[0], lambda: [x, x + 1], kernels=1)
+
+
 def test_lossy_casts_stay():
     def fn(x):
         return (x * 100).to(sorus.int8).float() + x.bfloat16().float() + x.half().double() + (x * 1e4).int().bool()

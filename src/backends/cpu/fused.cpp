@@ -146,6 +146,7 @@ class FusedKernel final : public Kernel {
                  int64_t columns) const {
     const auto at = [&](const FusedCode::Place& place) { return addresses[place.address] + place.offset; };
     for (const FusedCode::Instruction& instruction : code.instructions) {
+      tiling_.prefetch(addresses.data(), &instruction - code.instructions.data(), std::ssize(code.instructions));
       const auto& [kind, is_flat, arity, loop, index, target, sources] = instruction;
       const int64_t width = target.strides.column != 0 ? columns : 1, height = target.strides.row != 0 ? rows : 1;
       if (kind == FusedCode::Kind::Loop) {

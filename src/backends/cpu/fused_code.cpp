@@ -268,8 +268,7 @@ class Lowering {
     const Form form = tile.form();
     const int64_t bytes =
         (form.columns ? tiling_.columns() : 1) * (form.rows ? tiling_.rows() : 1) * element_size(tile.dtype);
-    // The spare line keeps tiles out of each other's cache sets.
-    return round_up(bytes, 64) + 64;
+    return round_up(bytes, 64);
   }
 
   void assign_tiles() {

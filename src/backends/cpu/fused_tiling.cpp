@@ -9,6 +9,8 @@ namespace {
 
 /// One value of a block. Several such tiles share the cache with the operands that stream through it.
 constexpr int64_t kTileBytes = 8192;
+/// Operands of this size come from main memory. Smaller tiles then suit prefetching, which elsewhere only costs time.
+constexpr int64_t kBeyondCacheBytes = 32 << 20;
 /// The rows that a transposed operand needs for whole cache lines.
 constexpr int64_t kTransposedRows = 16;
 /// A block with fewer elements is not worth its step.
@@ -88,7 +90,10 @@ FusedTiling::FusedTiling(const prim::FusedProgram& program, const Signature& sig
   columns_ = {.size = dims[0].size, .is_reduced = dims[0].is_reduced};
   rows_ = {.size = dims[row_dim].size, .is_reduced = dims[row_dim].is_reduced};
 
-  const int64_t capacity = block_capacity(program);
+  int64_t bytes = 0;
+  for (const Layout* operand : operands) bytes += operand->numel() * element_size(operand->dtype);
+  const bool prefetches = bytes >= kBeyondCacheBytes && transposed == 0;
+  const int64_t capacity = block_capacity(program) / (prefetches ? 2 : 1);
   const int64_t fewest_rows = row_dim == transposed ? std::min(kTransposedRows, rows_.size) : 1;
   const int64_t pieces = program.reduces_rows() ? 1 : ceil_div(columns_.size, capacity / fewest_rows);
   columns_.tile = std::min(columns_.size, round_up(ceil_div(columns_.size, pieces), 16));
@@ -109,6 +114,15 @@ FusedTiling::FusedTiling(const prim::FusedProgram& program, const Signature& sig
         steps_.push_back(dims[dim].strides[operand] * tile * element_size(operands[operand]->dtype));
       }
     }
+  }
+  if (prefetches) find_streams(operands);
+}
+
+void FusedTiling::find_streams(ListView<const Layout*> operands) {
+  const size_t level = std::ranges::find_if(counts_, [](int64_t count) { return count > 1; }) - counts_.begin();
+  for (size_t operand = 0; operand < operands.size() && level < counts_.size(); ++operand) {
+    const int64_t bytes = rows() * columns() * element_size(operands[operand]->dtype);
+    if (steps_[level * operands.size() + operand] == bytes) streams_.push_back({operand, bytes});
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -25,6 +26,16 @@ class FusedTiling {
 
   int64_t bands() const { return bands_; }
   int64_t blocks_per_band() const { return blocks_per_band_; }
+
+  /// Asks for one of `parts` shares of the next block, if the operands are too large for the caches. Memory would
+  /// otherwise stand idle during the steps that work on tiles alone.
+  void prefetch(char* const* addresses, int64_t part, int64_t parts) const {
+    for (const auto [operand, bytes] : streams_) {
+      const char* next = addresses[operand] + bytes;
+      const int64_t share = round_up(bytes / parts, 64), end = std::min(bytes, share * (part + 1));
+      for (int64_t line = share * part; line < end; line += 64) __builtin_prefetch(next + line, 0, 2);
+    }
+  }
 
   class Cursor {
    public:
@@ -57,7 +68,16 @@ class FusedTiling {
     bool is_reduced = false;
   };
 
+  /// An operand whose blocks lie one after another.
+  struct Stream {
+    size_t operand;
+    int64_t block_bytes;
+  };
+
+  void find_streams(ListView<const Layout*> operands);
+
   Side rows_, columns_;
+  std::vector<Stream> streams_;
   std::vector<BlockStrides> strides_;
   /// The grid of blocks, innermost level first, and for each level every operand's step in bytes.
   Shape counts_;
