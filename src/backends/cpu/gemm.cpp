@@ -1,10 +1,15 @@
 // Runs a `GemmPlan`. Tasks never wait for one another: each packs what it needs into its thread's own cache.
 #include "backends/cpu/gemm.h"
 
+#include <optional>
+
 #include "runtime/parallel.h"
 
 namespace sorus::cpu {
 namespace {
+
+using Region = GemmPlan::Region;
+using Pass = GemmPlan::Pass;
 
 constexpr int64_t kBandRows = GemmPlan::kBandRows;
 
@@ -67,28 +72,6 @@ class Gemm final : public Kernel {
     T alpha;
     T beta;
     T* workspace;
-  };
-
-  /// Part of one matrix of the result.
-  struct Region {
-    int64_t batch;
-    int64_t row;
-    int64_t rows;
-    int64_t column;
-    int64_t columns;
-
-    Region band(int64_t first, int64_t count) const { return {batch, row + first, count, column, columns}; }
-  };
-
-  /// A block of the depth, for the region of a task, whose part of the sum goes on until `end`.
-  struct Pass {
-    Region region;
-    int64_t part;
-    int64_t start;
-    int64_t depth;
-    int64_t end;
-
-    bool is_last() const { return start + depth == end; }
   };
 
   /// Which block of `b` a thread's buffer holds.
@@ -154,33 +137,12 @@ class Gemm final : public Kernel {
     return operands.addend + addend.offset(region.batch) + addend.matrix.offset(region.row, region.column);
   }
 
-  Pass first_pass(int64_t task) const {
-    const auto take = [&](int64_t count) { return count == 1 ? 0 : std::exchange(task, task / count) % count; };
-    const int64_t row_block = take(plan_.row_blocks);
-    const int64_t column_block = take(plan_.column_blocks);
-    const int64_t part = take(plan_.parts);
-    const int64_t row = plan_.first_row(row_block);
-    const int64_t column = plan_.first_column(column_block);
-    const int64_t start = part * plan_.part_depth;
-    const int64_t end = std::min(plan_.problem.depth, start + plan_.part_depth);
-    return {{task, row, plan_.first_row(row_block + 1) - row, column, plan_.first_column(column_block + 1) - column},
-            part,
-            start,
-            std::min(plan_.block_depth, end - start),
-            end};
-  }
-
-  Pass deeper(Pass pass) const {
-    pass.start += pass.depth;
-    pass.depth = std::min(plan_.block_depth, pass.end - pass.start);
-    return pass;
-  }
-
   void run_task(const Operands& operands, int64_t task, T* share) const {
-    Pass pass = first_pass(task);
-    for (; !pass.is_last(); pass = deeper(pass)) run_pass(operands, pass, deeper(pass), share);
+    Pass pass = plan_.first_pass(task);
+    for (; !pass.is_last(); pass = plan_.deeper(pass)) run_pass(operands, pass, plan_.deeper(pass), share);
     // A thread mostly goes on to the next task. Even an empty sum takes this pass, to write its results.
-    run_pass(operands, pass, plan_.looks_ahead && task + 1 < plan_.tasks() ? first_pass(task + 1) : Pass{}, share);
+    run_pass(operands, pass, plan_.looks_ahead && task + 1 < plan_.tasks() ? plan_.first_pass(task + 1) : Pass{},
+             share);
   }
 
   void run_pass(const Operands& operands, const Pass& pass, const Pass& next, T* share) const {
@@ -202,17 +164,14 @@ class Gemm final : public Kernel {
 
     BlockProduct<T> product = {.columns = region.columns, .depth = pass.depth};
     fetch_b(b_at(operands, pass), product, share);
-    Upcoming upcoming;
-    if (plan_.looks_ahead) {
-      upcoming.b = b_lookahead(operands, pass, next);
-      product.upcoming = &upcoming;
-    }
+    std::optional<Upcoming> upcoming;
+    if (plan_.looks_ahead) product.upcoming = &upcoming.emplace(Upcoming{.b = b_lookahead(operands, pass, next)});
     for (int64_t band = 0; band < region.rows; band += band_rows) {
       product.rows = std::min(band_rows, region.rows - band);
       fetch_a(a_at(operands, pass, band), product, share);
       if (plan_.looks_ahead && plan_.pack_a) {
         const bool is_last = band + band_rows >= region.rows;
-        upcoming.a =
+        upcoming->a =
             a_lookahead(operands, is_last ? next : pass, is_last ? 0 : band + band_rows, turns(pass, product.rows));
       }
       product.c = sums.at(reuses_band ? 0 : band, 0);

@@ -43,18 +43,19 @@ void multiply_tiles(const BlockProduct<T>& product, int64_t row, int64_t column,
     }
     const T* a = product.a.data + row * a_row;
     const T* b = panel;
-    for (int64_t done = 0; done < depth; done += kLineElements<T>) {
+    // A tile with nothing to fetch goes through the depth without a stop.
+    const bool takes_turns = !kStreams && kVectors == kPanelVectors && product.upcoming &&
+                             !product.upcoming->skip((depth + kLineElements<T> - 1) / kLineElements<T>);
+    const int64_t stretch = takes_turns || (!kStreams && column == 0) ? kLineElements<T> : depth;
+    for (int64_t done = 0; done < depth; done += stretch) {
       if (!kStreams && column == 0) {
         // The next strip arrives line by line during the first tile of this one. It starts from the far end: if rows
         // lie a multiple of a page apart, two strips at the same depth have more lines than their set of L1 can hold.
         const int64_t mirrored = (depth - 1 - 2 * done) * a_column;
         SORUS_UNROLL for (int r = 0; r < kRows; ++r) prefetch(a, mirrored + (kRows + r) * a_row);
       }
-      if (!kStreams && kVectors == kPanelVectors && product.upcoming) {
-        product.upcoming->a.take_turn();
-        product.upcoming->b.take_turn();
-      }
-      int64_t steps = HWY_MIN(kLineElements<T>, depth - done);
+      if (takes_turns) product.upcoming->take_turn();
+      int64_t steps = HWY_MIN(stretch, depth - done);
       do {
         Vec<T> columns[kVectors];
         SORUS_UNROLL for (int v = 0; v < kVectors; ++v) columns[v] = load<kPartial>(b + v * kLanes<T>, width);

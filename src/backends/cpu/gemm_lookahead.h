@@ -15,7 +15,7 @@ class Lookahead {
     if (rows == 0 || row_bytes == 0 || turns == 0) return;
     const auto address = reinterpret_cast<uintptr_t>(first);
     const int64_t row_lines = (address % kLine + row_bytes + kLine - 1) / kLine;
-    const int64_t lines = std::min(row_lines, (rows * row_lines + turns - 1) / turns);
+    const int64_t lines = std::min(row_lines, std::max(kLeastLines, (rows * row_lines + turns - 1) / turns));
     wait_ = turns - rows * ((row_lines + lines - 1) / lines);
     next_ = address / kLine * kLine;
     row_end_ = next_ + row_lines * kLine;
@@ -24,6 +24,9 @@ class Lookahead {
     row_stride_ = row_stride;
     rows_ = rows;
   }
+
+  bool is_idle_for(int64_t turns) const { return wait_ > turns; }
+  void skip(int64_t turns) { wait_ -= turns; }
 
   void take_turn() {
     if (--wait_ > 0) return;
@@ -38,6 +41,8 @@ class Lookahead {
 
  private:
   static constexpr int64_t kLine = 64;
+  /// A turn costs some instructions however little it asks for.
+  static constexpr int64_t kLeastLines = 4;
 
   int64_t wait_ = INT64_MAX;
   // Integers, because an address may lie outside the array.
@@ -53,6 +58,18 @@ class Lookahead {
 struct Upcoming {
   Lookahead a;
   Lookahead b;
+
+  /// Takes all these turns at once, if none of them would ask for anything.
+  bool skip(int64_t turns) {
+    if (!a.is_idle_for(turns) || !b.is_idle_for(turns)) return false;
+    a.skip(turns);
+    b.skip(turns);
+    return true;
+  }
+  void take_turn() {
+    a.take_turn();
+    b.take_turn();
+  }
 };
 
 }  // namespace sorus::cpu

@@ -65,6 +65,7 @@ int64_t even_piece(int64_t total, int64_t most) {
 }
 
 int64_t block_start(int64_t block, int64_t blocks, int64_t total, int64_t unit) {
+  if (block == blocks) return total;
   return block == 0 ? 0 : std::min(total, ceil_div(total, unit) * block / blocks * unit);
 }
 
@@ -283,10 +284,30 @@ PackedMatrix::PackedMatrix(int64_t depth, int64_t columns)
       width(round_up(columns, prim::kPackedColumnUnit)),
       block_depth(even_piece(std::max<int64_t>(depth, 1), kBlockDepth)) {}
 
-int64_t GemmPlan::first_row(int64_t block) const { return block_start(block, row_blocks, problem.rows, row_unit); }
+GemmPlan::Pass GemmPlan::first_pass(int64_t task) const {
+  const auto take = [&](int64_t count) { return count == 1 ? 0 : std::exchange(task, task / count) % count; };
+  const auto first_row = [&](int64_t block) { return block_start(block, row_blocks, problem.rows, row_unit); };
+  const auto first_column = [&](int64_t block) {
+    return block_start(block, column_blocks, problem.columns, column_unit);
+  };
+  const int64_t row_block = take(row_blocks);
+  const int64_t column_block = take(column_blocks);
+  const int64_t part = take(parts);
+  const int64_t row = first_row(row_block);
+  const int64_t column = first_column(column_block);
+  const int64_t start = part * part_depth;
+  const int64_t end = std::min(problem.depth, start + part_depth);
+  return {{task, row, first_row(row_block + 1) - row, column, first_column(column_block + 1) - column},
+          part,
+          start,
+          std::min(block_depth, end - start),
+          end};
+}
 
-int64_t GemmPlan::first_column(int64_t block) const {
-  return block_start(block, column_blocks, problem.columns, column_unit);
+GemmPlan::Pass GemmPlan::deeper(Pass pass) const {
+  pass.start += pass.depth;
+  pass.depth = std::min(block_depth, pass.end - pass.start);
+  return pass;
 }
 
 int64_t GemmPlan::most_rows() const { return largest_block(row_blocks, problem.rows, row_unit); }

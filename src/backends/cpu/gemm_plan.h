@@ -57,6 +57,28 @@ struct GemmPlan {
   /// Rows are handled in bands of this many: a multiple of the usual strip's rows and of every vector's lanes.
   static constexpr int64_t kBandRows = 48;
 
+  /// Part of one matrix of the result.
+  struct Region {
+    int64_t batch;
+    int64_t row;
+    int64_t rows;
+    int64_t column;
+    int64_t columns;
+
+    Region band(int64_t first, int64_t count) const { return {batch, row + first, count, column, columns}; }
+  };
+
+  /// A block of the depth, for the region of a task, whose part of the sum goes on until `end`.
+  struct Pass {
+    Region region;
+    int64_t part;
+    int64_t start;
+    int64_t depth;
+    int64_t end;
+
+    bool is_last() const { return start + depth == end; }
+  };
+
   /// In the orientation in which it is computed.
   GemmProblem problem;
   /// Whether that is the transpose of the product asked for, so that `a` and `b` have changed places.
@@ -82,8 +104,9 @@ struct GemmPlan {
 
   bool one_pass() const { return block_depth == part_depth; }
   int64_t tasks() const { return problem.batches * parts * row_blocks * column_blocks; }
-  int64_t first_row(int64_t block) const;
-  int64_t first_column(int64_t block) const;
+  Pass first_pass(int64_t task) const;
+  /// The pass after this one in its task.
+  Pass deeper(Pass pass) const;
   int64_t most_rows() const;
   int64_t most_columns() const;
 };
