@@ -27,8 +27,17 @@ def _widened(data: Any, wide: type[np.generic]) -> Any:
     return data.astype(wide) if is_wide_unsigned(data) else data
 
 
+def _can_be_shared(array: np.ndarray[Any, Any]) -> bool:
+    has_dtype = array.dtype.kind in "biuf" and array.dtype.isnative and not is_wide_unsigned(array)
+    return has_dtype and array.flags.aligned and all(stride > 0 for stride in array.strides)
+
+
 def from_data(data: Any, dtype: _types.dtype | None) -> Tensor:
     """A copy of a number, an array or nested sequences of them."""
+    if isinstance(data, np.ndarray) and _C.is_compiling() and _can_be_shared(data):
+        # A plan makes the copy anew at each call. Guards would miss a small change to a large array.
+        copied: Tensor = _C.from_buffer(data).to(None, dtype, copy=True)
+        return copied
     if isinstance(data, np.ndarray) and not data.flags.c_contiguous and min(data.strides) > 0:
         order = sorted(range(data.ndim), key=lambda dim: -data.strides[dim])
         if order != sorted(order):  # the copy keeps the order of the dimensions in memory

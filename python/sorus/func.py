@@ -91,6 +91,17 @@ def grad(func: Callable[..., Any], argnums: int | tuple[int, ...] = 0, has_aux: 
     return wrapper
 
 
+def _announce_swaps(module: Module) -> None:
+    from sorus._compiler.guards import current
+
+    if collector := current():
+        for owner in module.modules():
+            for table in (owner._parameters, owner._buffers):
+                for key in table:
+                    collector.expect_swap(owner, table, key)
+                    collector.expect_swap(owner, vars(owner), key)
+
+
 def functional_call(
     module: Module,
     parameter_and_buffer_dicts: Mapping[str, Tensor] | Sequence[Mapping[str, Tensor]],
@@ -117,6 +128,8 @@ def functional_call(
         given = {name: replacements[id(tensor)] for name, _, _, tensor in slots if id(tensor) in replacements} | given
     if strict and (unmatched := given.keys() ^ {slot[0] for slot in slots}):
         raise RuntimeError(f"functional_call: missing or unexpected keys: {sorted(unmatched)}")
+    if _C.is_compiling():
+        _announce_swaps(module)
     try:
         for name, table, key, tensor in slots:
             table[key] = given.get(name, tensor)

@@ -4,6 +4,8 @@
 #include "autograd/tape.h"
 #include "core/check.h"
 #include "core/element.h"
+#include "dispatch/dispatch.h"
+#include "dispatch/recorder.h"
 #include "ops/index_selection.h"
 #include "ops/schema/row.h"
 #include "ops/subview.h"
@@ -51,8 +53,15 @@ bool changes_view(const Index& item) {
   return item.kind() == Kind::Tensor ? item.tensor().dim() == 0 : item.kind() != Kind::Ellipsis;
 }
 
+int64_t read_position(const Tensor& position) {
+  if (position.is_meta()) return 0;
+  if (active_recorder() != nullptr) host_read("a subscript with a 0-d tensor", position);  // names it in the warning
+  return position.item<int64_t>();
+}
+
 /// Narrows `subview` by the basic items, and lists the others in `picks`.
-void apply_items(const char* op, IndexList items, int64_t left_over, Device device, Subview& subview, Picks& picks) {
+void apply_items(const char* op, IndexList items, int64_t left_over, Device device, Subview& subview, Picks& picks,
+                 bool picks_positions) {
   picks.clear();
   int64_t dim = 0, source_dim = 0;
   for (const Index& item : items) {
@@ -85,18 +94,24 @@ void apply_items(const char* op, IndexList items, int64_t left_over, Device devi
         } else if (is_mask(tensor)) {
           subview.unsqueeze(dim);
           picks.push_back({dim++, unsqueeze(tensor, 0)});
+        } else if (picks_positions) {
+          picks.push_back({dim++, to(tensor, DType::Int64)});
+          ++source_dim;
         } else {  // It counts as an integer, so the result is a view, and which one depends on the value.
-          subview.select(op, dim, tensor.is_meta() ? 0 : tensor.item<int64_t>(), source_dim++);
+          subview.select(op, dim, read_position(tensor), source_dim++);
         }
         break;
     }
   }
 }
 
-/// The view that the basic items make: `input` itself if they leave it as it is.
-Tensor basic_view(const char* op, const Tensor& input, IndexList items, Picks& picks) {
+/// The view that the basic items make: `input` itself if they leave it as it is. With `picks_positions`, a 0-d
+/// tensor of integers is not among them.
+Tensor basic_view(const char* op, const Tensor& input, IndexList items, Picks& picks, bool picks_positions = false) {
   const int64_t left_over = dims_left_over(op, input, items);
-  const auto narrow = [&](Subview& subview) { apply_items(op, items, left_over, input.device(), subview, picks); };
+  const auto narrow = [&](Subview& subview) {
+    apply_items(op, items, left_over, input.device(), subview, picks, picks_positions);
+  };
   if (std::any_of(items.begin(), items.end(), changes_view)) {
     return make_subview(items.back().kind() == Kind::Integer ? "SelectBackward" : "SliceBackward", input, narrow);
   }
@@ -191,10 +206,41 @@ void put_advanced(const Tensor& target, const Picks& picks, const Operand& value
                  value.is_tensor() ? preserve(value.tensor(), target) : value);
     return;
   }
+  if (picks.size() == 1 && is_mask(first.tensor) && !accumulate && active_recorder() != nullptr) {
+    // Nor does one row for all places. It touches every element, so it pays only in a plan.
+    const int64_t trailing = target.dim() - first.dim - first.tensor.dim();
+    const Tensor& row = values.tensor();
+    if (row.dtype() == target.dtype() && is_broadcastable_to(row.sizes(), target.sizes().last(trailing))) {
+      check_mask(op, target, first);
+      const Tensor mask = to(first.tensor, {.dtype = DType::Bool, .device = target.device()}, true);
+      copy_(target, where(with_trailing_dims(mask, trailing), row, target));
+      return;
+    }
+  }
   const Advanced advanced = select_advanced(op, target, picks);
   Operand fitted = assignable(values, target, static_cast<int64_t>(advanced.selection.sizes.size()));
   if (fitted.is_tensor() && fitted.tensor().dim() == 0) fitted = to(fitted.tensor(), {.device = target.device()});
   scatter_selection_(target, advanced.selection, advanced.indices, fitted, accumulate ? Combine::Add : Combine::Assign);
+}
+
+/// Whether some items are 0-d tensors of integers, and all others are basic.
+bool has_only_positions(IndexList items) {
+  bool has_one = false;
+  for (const Index& item : items) {
+    if (item.kind() == Kind::Bool) return false;
+    if (item.kind() != Kind::Tensor) continue;
+    if (item.tensor().dim() > 0 || is_mask(item.tensor())) return false;
+    has_one = true;
+  }
+  return has_one;
+}
+
+/// What assignment to a view does, but without reading the positions on the host.
+void put_at_positions(const Tensor& target, IndexList items, const Operand& values) {
+  Picks picks;
+  const Tensor view = basic_view("index_put", target, items, picks, true);
+  if (!values.is_tensor()) return put_advanced(view, picks, values, false);
+  put_advanced(view, picks, to(values.tensor(), {.dtype = target.dtype()}, true), false);
 }
 
 }  // namespace
@@ -208,6 +254,10 @@ Tensor index(const Tensor& input, IndexList indices) {
 }
 
 const Tensor& index_put_(const Tensor& target, IndexList indices, const Operand& values, bool accumulate) {
+  if (active_recorder() != nullptr && !accumulate && has_only_positions(indices)) {
+    put_at_positions(target, indices, values);
+    return target;
+  }
   Picks picks;
   const Tensor view = basic_view("index_put", target, indices, picks);
   if (!picks.empty()) {

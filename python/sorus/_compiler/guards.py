@@ -156,6 +156,16 @@ class Collector:
         """Whether the walk reached this object, which then existed before the call."""
         return self._whole.walk.knows(value)
 
+    def knows_here(self, value: Any) -> bool:
+        """The same for the region that is running, if there is one."""
+        return self._scope.walk.knows(value)
+
+    def expect_swap(self, owner: Any, table: dict[Any, Any], key: Any) -> None:
+        """An entry in a table of `owner` will be replaced and put back. The bytecode does not show which."""
+        walk = self._scope.walk
+        if walk.knows(owner):
+            walk.store(walk.snapshot.take(places.Item, table, key, f"{walk.paths[id(owner)]}.{key}"))
+
     def paused(self) -> _Block[None]:
         """Nothing is collected inside, except in a region."""
         return _Block(self._paused())

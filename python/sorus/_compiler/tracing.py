@@ -31,6 +31,12 @@ def current() -> Record | None:
     return _active.record if _C.is_guarded() else None
 
 
+def was_made(value: Any) -> bool:
+    """Whether the function being traced made this object, one of whose methods is running."""
+    record = current()
+    return record is not None and not record.collector.knows_here(value)
+
+
 class Record:
     """It lives as long as its plan, and holds every Python object that the plan refers to."""
 
@@ -105,7 +111,7 @@ class Record:
 
 def _describe(changed: str | None, impure: str | None, made: Sequence[Any]) -> str:
     if changed:
-        return f"changes {changed}"
+        return f"changes {changed} (a plan can only write to tensors in place, and return new ones)"
     if impure:
         return f"uses {impure}"
     return f"returns a new {type(made[0]).__name__}" if made else ""

@@ -105,8 +105,7 @@ class Walk:
                 place.is_read = True
                 self._use(value, path, Access((), GROW, "extend"))
             else:
-                place.is_stored = True
-                self._distrust(place)
+                self.store(place)
                 if access.use == TALLY:
                     self.read(place)
             return
@@ -121,6 +120,10 @@ class Walk:
     def read(self, place: Place) -> None:
         place.is_read = True
         self.escape(place.value, place.path)
+
+    def store(self, place: Place) -> None:
+        place.is_stored = True
+        self._distrust(place)
 
     def _distrust(self, place: Place) -> None:
         """The place may hold something else by the time that the code reads it."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import sorus
-from sorus import Size, Tensor
+from sorus import _C, Size, Tensor
 
 
 def as_parameters(*values: Tensor | float) -> tuple[Tensor, ...]:
@@ -34,7 +34,7 @@ def derived(compute: Callable[[Any], Tensor]) -> functools.cached_property[Tenso
 class Distribution:
     """A batch of distributions. A sample has the shape `sample_shape + batch_shape + event_shape`.
 
-    Checking parameters and samples reads their values, which `validate_args=False` avoids.
+    Checking parameters and samples takes a pass over them, which `validate_args=False` avoids.
     """
 
     has_rsample = False
@@ -88,12 +88,8 @@ class Distribution:
         return Size((*sample_shape, *self.batch_shape, *self.event_shape))
 
     def _require(self, what: str, values: Tensor, holds: Callable[[Tensor], Tensor]) -> None:
-        if not self._validate_args or values.is_meta:
-            return
-        is_valid = holds(values.detach())
-        if not is_valid.all():
-            offender = values.detach().expand_as(is_valid)[~is_valid][0].item()
-            raise ValueError(f"{type(self).__name__}: expected {what}, but got {offender}")
+        if self._validate_args:
+            _C.ops._require(holds(values.detach()), values, f"{type(self).__name__}: expected {what}")
 
     def _require_sample(self, what: str, value: Tensor, holds: Callable[[Tensor], Tensor]) -> None:
         if not self._validate_args:

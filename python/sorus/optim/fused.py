@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -52,12 +53,20 @@ class _FusedOptimizer(Optimizer):
                 elif name == "step":
                     entries[name] = sorus.as_tensor(value, dtype=sorus.float32, device=param.device).reshape(())
 
+    def _is_temporary(self) -> bool:
+        """Whether the function being traced made this optimizer. Each call then starts from new state and options."""
+        if not sorus._C.is_compiling():
+            return False
+        from sorus._compiler.tracing import was_made
+
+        return was_made(self)
+
     def _state_lists(self, params: list[Tensor], names: tuple[str | None, ...]) -> list[Sequence[Tensor]]:
         states = [self.state[param] for param in params] if any(names) else []
         try:
             return [[state[name] for state in states] if name else () for name in names]
         except KeyError:
-            with sorus._C.declaring_state():
+            with contextlib.nullcontext() if self._is_temporary() else sorus._C.declaring_state():
                 for param, state in zip(params, states, strict=True):
                     if "step" in names and "step" not in state:  # SGD may have been under way without counting
                         state["step"] = sorus.full((), 1 if state else 0, dtype=sorus.float32, device=param.device)
@@ -78,6 +87,9 @@ class _FusedOptimizer(Optimizer):
             if not params:
                 continue
             states = self._state_lists(params, self._state_names(group))
+            if self._is_temporary():
+                self._update(group, params, grads, *states)
+                continue
             live = sorus._C.LiveOptions()  # a plan reads the group's numbers anew before each step
             live.__enter__(group)
             try:

@@ -61,10 +61,18 @@ class _BatchNorm(_NormBase):
             mean = var = None
         elif self.training and (count := self.num_batches_tracked) is not None:
             count.add_(1)
-            if momentum is None and not count.is_meta:  # a plain average over all batches so far
-                momentum = 1 / count.item()
+            if momentum is None and mean is not None and var is not None and input.numel() > 0:
+                return self._forward_averaging(input, (mean, var), count)
         from_batch = self.training or mean is None
         return F.batch_norm(input, mean, var, self.weight, self.bias, from_batch, momentum or 0.0, self.eps)
+
+    def _forward_averaging(self, input: Tensor, running: tuple[Tensor, Tensor], count: Tensor) -> Tensor:
+        """Keeps plain averages over all batches so far. The count is not read, so that this can be compiled."""
+        mean, var = map(sorus.zeros_like, running)
+        output = F.batch_norm(input, mean, var, self.weight, self.bias, True, 1.0, self.eps)
+        for average, latest in zip(running, (mean, var), strict=True):
+            average.add_((latest - average) / count)
+        return output
 
 
 class _InstanceNorm(_NormBase):

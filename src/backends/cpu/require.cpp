@@ -1,0 +1,28 @@
+#include "primitives/require.h"
+
+#include <algorithm>
+
+#include "backends/cpu/registry.h"
+#include "core/check.h"
+#include "core/element.h"
+
+namespace sorus::cpu {
+namespace {
+
+KernelPtr prepare_require(const Signature& signature) {
+  const std::string expectation = signature.attributes.as<prim::RequireAttributes>().expectation;
+  const Layout flags = signature.inputs[0], values = signature.inputs[1];
+
+  return make_kernel({}, [=](const Launch& launch) {
+    *launch.output<bool>(0) = true;
+    const auto* first = launch.input(0);
+    const int64_t place = std::find(first, first + flags.numel(), 0) - first;
+    SORUS_CHECK_AS(ValueError, place == flags.numel(), "{}, but got {}", expectation,
+                   load_element(launch.input(1) + place * element_size(values.dtype), values.dtype));
+  });
+}
+
+const Registration kRequire(prim::require, prepare_require);
+
+}  // namespace
+}  // namespace sorus::cpu

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "primitives/primitive.h"
+
+namespace sorus::prim {
+
+struct RequireAttributes {
+  /// The start of the message, padded with at least one zero.
+  char expectation[Attributes::kMaxWords * 8];
+};
+
+/// Its inputs are flags and values, both contiguous and of one shape. It throws a `ValueError` that names the first
+/// value whose flag is false. The output is a single `true`.
+extern const Primitive require;
+
+}  // namespace sorus::prim
