@@ -3,6 +3,7 @@
 import collections
 import functools
 import random
+import sys
 import types
 
 import numpy as np
@@ -267,3 +268,15 @@ def test_a_tally_warns_and_keeps_the_plan():
         double(X)
     assert_same(double(X + 1), (X + 1) * 2)
     assert calls == [1]
+
+
+def test_a_computed_attribute_name_does_not_lead_through_all_that_is_installed():
+    import torch  # noqa: F401  (a large package among the modules)
+
+    def function(x, names):
+        return "torch" in sys.modules and [getattr(each, name) for each in [x] for name in names][0] + 1
+
+    compiled = sorus.compile(function)
+    for _ in range(2):
+        assert compiled(sorus.ones(1, 1), ["T"]).item() == 2
+    assert compiled.stats().replays == 1

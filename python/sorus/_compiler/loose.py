@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from types import ModuleType
+import sys
+from types import FunctionType, ModuleType
 from typing import Any
 
 from sorus._compiler.accesses import CALL, GROW, PROBE, READ, STORE, TALLY, WHOLE, Access
 from sorus._compiler.classes import Class
-from sorus._compiler.origins import LIBRARY, USER, is_installed
+from sorus._compiler.origins import LIBRARY, USER, is_installed, module_of_class
 from sorus._compiler.reach import PLAIN
 
 ALL_ATTRIBUTES = Access((), WHOLE)
@@ -56,9 +57,19 @@ class Loose:
         return [*parts, ALL_ATTRIBUTES] if use == WHOLE else parts
 
 
+def _is_installed_code(value: Any, info: Class, namespace: Any) -> bool:
+    """Whether it is a module, class or function of an installed package. Their attributes count only by name."""
+    if info.is_class:
+        module = sys.modules.get(module_of_class(value))
+        return type(module) is ModuleType and is_installed(module.__dict__)
+    if type(value) is FunctionType:
+        return is_installed(value.__globals__)
+    return type(value) is ModuleType and is_installed(namespace)
+
+
 def _may_mean(access: Access, origin: str, value: Any, info: Class, namespace: Any) -> bool:
     if access is ALL_ATTRIBUTES:
-        return not (info.is_tensor or (type(value) is ModuleType and is_installed(namespace)))
+        return not (info.is_tensor or _is_installed_code(value, info, namespace))
     name: Any = access.links[0]
     if name in namespace:
         # `optimizer.step()` says nothing about a counter that another object calls `step`.

@@ -12,6 +12,7 @@ from __future__ import annotations
 import functools
 import operator
 import os
+import sys
 from collections import deque
 from types import BuiltinFunctionType, CellType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
@@ -276,7 +277,7 @@ class Walk:
                 self._open_class(value, path)
             elif info.is_compiled_module:
                 self.escape(value._orig_mod, path)
-            elif not info.is_opaque:
+            elif not info.is_opaque and value is not sys.modules:  # which leads to all that is installed
                 self._open(value, info, path)
 
     def _open_class(self, cls: type, path: str) -> None:
