@@ -29,7 +29,6 @@ bool defines_outputs(const Graph& graph, const Accesses& accesses, NodeId id) {
 
 void Insertions::apply(Graph& graph) {
   if (!nodes_.empty()) {
-    std::ranges::stable_sort(nodes_, {}, &std::pair<NodeId, Node>::first);
     std::vector<Node> merged;
     merged.reserve(graph.nodes.size() + nodes_.size());
     auto next = nodes_.begin();

@@ -1,6 +1,7 @@
 // Small steps that several passes share: recognising simple nodes, making them, and putting them in a graph.
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "graph/accesses.h"
@@ -50,12 +51,12 @@ void for_each_operand(N& node, const Visitor& visit) {
 class Insertions {
  public:
   /// Nodes for one position keep their order.
-  void add_before(NodeId position, Node node) { nodes_.emplace_back(position, std::move(node)); }
+  void add_before(NodeId position, Node node) { nodes_.emplace(position, std::move(node)); }
   /// Also sweeps.
   void apply(Graph& graph);
 
  private:
-  std::vector<std::pair<NodeId, Node>> nodes_;
+  std::multimap<NodeId, Node> nodes_;
 };
 
 }  // namespace sorus::graph

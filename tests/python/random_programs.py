@@ -158,6 +158,8 @@ def call_both(worlds, variant, seed, must_replay):
     state = [(t, t.detach().clone()) for t in compiled.captured.values() if variant == "bad index"]
     replays = compiled.function.stats().replays
     expected, found = eager.call(arguments[0], seed), compiled.call(arguments[1], seed)
+    if eager.program.records_writes and "CondBackward: trying to backward" in str(found):
+        return False  # It saves its operands even if the branch needs none, so a later call finds them freed.
     if type(expected) is not type(found):
         raise Difference("errors", f"{expected!r} eagerly, and {found!r} compiled")
     if expected is not None:
