@@ -8,7 +8,7 @@ namespace {
 using prim::Fold;
 
 /// The terms that the first level takes, and that each higher one does.
-constexpr int64_t kLeafTerms = 32;
+constexpr int64_t kLeafTerms = 64;
 constexpr int64_t kBranches = 16;
 
 }  // namespace

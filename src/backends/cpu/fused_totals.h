@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <span>
 
 #include "backends/cpu/folds.h"
@@ -24,7 +23,7 @@ class FusedTotals {
   int64_t count(int64_t rows, int64_t columns) const { return !along_rows_ ? columns : is_single_ ? 1 : rows; }
   int64_t stride(BlockStrides output) const { return along_rows_ ? output.row : output.column; }
 
-  void clear(float* totals, int64_t count) const { std::fill_n(totals, count, loops_.identity); }
+  void clear(float* totals, int64_t count) const { fill_(&loops_.identity, 0, totals, 1, count); }
   void add(const FoldBlock<float>& block, float* totals) const;
   /// Call it after each block, with the number of those that have been added.
   void carry(float* levels, int64_t blocks) const;
@@ -38,6 +37,7 @@ class FusedTotals {
  private:
   FoldLoops<float> loops_;
   FoldLoops<float>::Loop join_;
+  Converter fill_ = converter(DType::Float32, DType::Float32);
   int32_t divisor_;
   bool root_;
   bool is_whole_;

@@ -126,22 +126,36 @@ struct Body;
 #include "primitives/pointwise_table.inc"
 #undef SORUS_FORMULA
 
+/// Walks one row of an input.
+template <class Element>
+class Cursor {
+ public:
+  Cursor(const LoopInput& input, int64_t row)
+      : next_(static_cast<const Element*>(input.data) + row * input.row_stride), stride_(input.stride) {}
+  Element take() {
+    const Element value = *next_;
+    next_ += stride_;
+    return value;
+  }
+
+ private:
+  const Element* next_;
+  int64_t stride_;
+};
+
 template <prim::Formula kFormula, class Element>
 void run(const LoopInput* inputs, LoopOutput output, int64_t rows, int64_t columns) {
   constexpr size_t kLast = prim::info(kFormula).arity - 1;
-  // Operands past the arity repeat the last one, and are never read.
-  const LoopInput a = inputs[0], b = inputs[kLast < 1 ? kLast : 1], c = inputs[kLast < 2 ? kLast : 2],
-                  d = inputs[kLast];
   for (int64_t row = 0; row < rows; ++row) {
+    // Operands past the arity repeat the last one, and are never used.
+    Cursor<Element> a(inputs[0], row), b(inputs[kLast < 1 ? kLast : 1], row), c(inputs[kLast < 2 ? kLast : 2], row),
+        d(inputs[kLast], row);
     Element* results = static_cast<Element*>(output.data) + row * output.row_stride;
-    for (int64_t i = 0; i < columns; ++i) {
-      const auto at = [row, i](const LoopInput& input) {
-        return static_cast<const Element*>(input.data)[row * input.row_stride + i * input.stride];
-      };
+    for (const Element* end = results + columns; results != end; ++results) {
       if constexpr (std::is_integral_v<Element>) {
-        results[i] = Body<kFormula>::template apply<Integer>(at(a), at(b), at(c), at(d)).value;
+        *results = Body<kFormula>::template apply<Integer>(a.take(), b.take(), c.take(), d.take()).value;
       } else {
-        results[i] = Body<kFormula>::apply(at(a), at(b), at(c), at(d));
+        *results = Body<kFormula>::apply(a.take(), b.take(), c.take(), d.take());
       }
     }
   }

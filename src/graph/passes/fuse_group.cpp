@@ -178,8 +178,9 @@ bool Group::absorb_alike(const Group& other) {
   used_row_ = used_row;
   scalars_ += other.scalars_;
   for (const Place& place : other.places_) add_place(place);
-  const auto added = members_.insert(members_.end(), other.members_.begin(), other.members_.end());
-  std::ranges::inplace_merge(members_, added, {}, &Member::node);
+  for (const Member& member : other.members_) {
+    members_.insert(std::ranges::upper_bound(members_, member.node, {}, &Member::node), member);
+  }
   return true;
 }
 
