@@ -1,10 +1,11 @@
 """Ordinary programs, written as for PyTorch, stay in their plans and give what eager mode gives."""
 
 import copy
+import dataclasses
 
 import numpy as np
 import pytest
-from compiling import batches, network, same_as_eager, snapshot, training_step
+from compiling import batches, network, same_as_eager, same_without_plan, snapshot, training_step
 
 import sorus
 from sorus import distributions, func, nn, optim
@@ -222,3 +223,58 @@ def test_an_inner_loop_starts_each_call_with_a_new_optimizer():
         return [fit(sorus.randn(3)) for _ in range(3)]
 
     same_as_eager(program)
+
+
+class Pair(tuple):
+    def __new__(cls, first, second):
+        return super().__new__(cls, (first, second))
+
+
+class Attributes(dict):
+    def __init__(self, first, second):
+        super().__init__(first=first, second=second)
+        self.__dict__ = self
+
+
+class Labelled(list):
+    pass
+
+
+def labelled(first, second):
+    result = Labelled([first])
+    result.label = second
+    return result
+
+
+@pytest.mark.parametrize(
+    ("make", "read"),
+    [(Pair, tuple), (Attributes, lambda x: (x.first, x["second"])), (labelled, lambda x: (x[0], x.label))],
+)
+def test_a_result_of_a_container_class_with_more_than_items(make, read):
+    def program(wrap):
+        function = wrap(lambda x: make(x + 1, x * 2))
+        return [read(function(sorus.randn(2))) for _ in range(5)]
+
+    same_without_plan(program, "returns a new")
+
+
+def test_run_keeps_the_value_of_each_step_in_a_dataclass():
+    @dataclasses.dataclass
+    class Metrics:
+        total: sorus.Tensor
+        shape: sorus.Size
+
+    total = sorus.zeros(())
+    step = sorus.compile(lambda x: Metrics(total.add_(x.sum()), x.shape), fullgraph=True)
+    metrics = step.run([sorus.ones(2)] * 3)
+    assert (metrics.total.tolist(), metrics.shape, step.stats().replays) == ([2, 4, 6], (2,), 2)
+
+
+def test_a_compiled_module_loads_as_its_class_does():
+    class Renaming(nn.Linear):
+        def load_state_dict(self, state):
+            return super().load_state_dict({"weight": state["kernel"]})
+
+    model = sorus.compile(Renaming(1, 1, bias=False))
+    model.load_state_dict({"kernel": sorus.full((1, 1), 3.0)})
+    assert model(sorus.ones(1)).item() == 3

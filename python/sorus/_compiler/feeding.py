@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from sorus import _C, _ops
+from sorus._compiler import tracing
 from sorus._compiler.structure import Structure
 from sorus._tensor import Tensor
-from sorus._tree import map_tensors
 from sorus.random import default_generator
 
 PREFETCHED = 4
@@ -28,7 +28,9 @@ def _arguments(batch: Any) -> Arguments:
 
 def _step(function: Callable[..., Any], /, *args: Any) -> Any:
     """A result must not follow the state that later steps write. The compiler drops the copies that are not needed."""
-    return map_tensors(lambda x: x.detach().clone(), function(*args))
+    tensors: list[Tensor] = []
+    result = Structure(function(*args), tensors, tracing.existed)
+    return result.fill([x.detach().clone() for x in tensors])
 
 
 @contextlib.contextmanager

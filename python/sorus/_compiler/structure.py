@@ -12,6 +12,7 @@ import numpy as np
 
 from sorus import _types
 from sorus._tensor import Tensor
+from sorus._tree import tensors_in
 
 MAX_DEPTH = 100
 
@@ -48,7 +49,7 @@ class Structure:
             return next
         kind = type(value)
         is_record = (hasattr(kind, "__dataclass_fields__") or kind is types.SimpleNamespace) and not is_old(value)
-        if not is_record and not isinstance(value, (tuple, list, dict)):
+        if not is_record and not _can_be_rebuilt(value):
             is_plain = isinstance(value, _UNCHANGING)
             self.objects += [] if is_plain else [value]
             self._signature.append(repr(value) if is_plain else id(value))
@@ -61,6 +62,17 @@ class Structure:
         parts = [self._describe(fields[name], tensors, is_old, depth + 1) for name in names]
         make = _record_maker(kind, names) if is_record else _container_maker(value, names)
         return lambda source: make([part(source) for part in parts])
+
+
+def _can_be_rebuilt(value: Any) -> bool:
+    """Whether it is a container that can be made again from other items. A subclass may hold or need more."""
+    if not isinstance(value, (tuple, list, dict)):
+        return False
+    attributes, kind = getattr(value, "__dict__", None), type(value)
+    if isinstance(value, dict):
+        return not tensors_in(attributes)
+    has_constructor = any(hasattr(getattr(kind, name), "__code__") for name in ("__new__", "__init__"))
+    return not attributes and (hasattr(kind, "_make") or not has_constructor)
 
 
 def _fields(record: Any) -> dict[str, Any]:

@@ -31,6 +31,12 @@ def current() -> Record | None:
     return _active.record if _C.is_guarded() else None
 
 
+def existed(value: Any) -> bool:
+    """Whether a function is being traced, and is known not to have made this object."""
+    record = current()
+    return record is not None and record.collector.knows(value)
+
+
 def was_made(value: Any) -> bool:
     """Whether the function being traced made this object, one of whose methods is running."""
     record = current()
