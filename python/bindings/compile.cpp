@@ -15,6 +15,12 @@ namespace {
 
 using namespace nb::literals;
 
+nb::list to_list(const std::vector<nb::handle>& objects) {
+  nb::list list;
+  for (const nb::handle object : objects) list.append(object);
+  return list;
+}
+
 /// A `_compiler.tracing.Record`, which holds every Python object that a plan needs.
 class PythonFront final : public executor::Front {
  public:
@@ -43,11 +49,12 @@ class PythonBody final : public executor::Body {
   void run() override { result = call_python_with(function_, args_, kwargs_); }
 
   Traced trace() override {
-    nb::list objects;
-    for (const nb::handle object : key.objects) objects.append(object);
-    record_ = call_python(nb::module_::import_("sorus._compiler.tracing").attr("Record"), objects, is_dry_);
-    const CallKey before(args_, kwargs_);
+    record_ =
+        call_python(nb::module_::import_("sorus._compiler.tracing").attr("Record"), to_list(key.objects), is_dry_);
+    const CallKey before(args_, kwargs_, true);
+    const nb::list classes = to_list(before.classes);
     const nb::object outputs = call_python(record_.attr("trace"), function_, args_, kwargs_ ? kwargs_ : nb::dict());
+    call_python(record_.attr("kept").attr("extend"), classes);
     Traced traced = {.outputs = nb::cast<std::vector<Tensor>>(outputs),
                      .reached = nb::cast<std::vector<Tensor>>(record_.attr("reached")),
                      .front = std::make_shared<PythonFront>(record_),
@@ -146,6 +153,8 @@ const Section kSection([](nb::module_& module) {
            })
       .def("stats", &executor::Function::stats);
   module.def("is_compiling", is_compiling);
+  module.def("argument_parts",
+             [](const nb::tuple& args, const nb::dict& kwargs) { return to_list(CallKey(args, kwargs, true).parts); });
 });
 
 }  // namespace
