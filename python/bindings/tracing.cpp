@@ -5,7 +5,6 @@
 
 #include <cstring>
 
-#include "sorus/library.h"
 #include "core/check.h"
 #include "core/generator_impl.h"
 #include "core/intern.h"
@@ -14,6 +13,7 @@
 #include "host.h"
 #include "ops/optimizer_updates.h"
 #include "scope.h"
+#include "sorus/library.h"
 
 namespace sorus::python {
 namespace {
@@ -69,13 +69,13 @@ graph::Tracer& tracer() {
   return *found;
 }
 
-/// Reads a numeric option from a parameter group, which the plan's guards keep alive.
+/// Reads a numeric option from a parameter group. The plan owns that, since it may be the function's own.
 std::function<double()> option_reader(nb::handle group, const char* name) {
   const bool is_beta = std::strncmp(name, "beta", 4) == 0;
   const nb::handle key = PyUnicode_InternFromString(is_beta ? "betas" : name);
-  return [group, key, index = is_beta ? name[4] - '1' : -1] {
+  return [group = std::make_shared<Owned>(group), key, index = is_beta ? name[4] - '1' : -1] {
     const GilLock lock;
-    nb::object value = checked(PyObject_GetItem(group.ptr(), key.ptr()));
+    nb::object value = checked(PyObject_GetItem(group->get().ptr(), key.ptr()));
     if (index >= 0) value = checked(PySequence_GetItem(value.ptr(), index));
     const double number = PyFloat_AsDouble(value.ptr());
     if (number == -1 && PyErr_Occurred()) throw_python_error();
@@ -97,16 +97,16 @@ void bind_host_calls(nb::module_& module) {
                return tracer().end_region(name, tensors_or_none(results, name.c_str()), has_effects,
                                           stored_function(again, is_kept));
              });
-  module.def("call_on_host", [](const std::string& name, nb::handle function, const Tensors& inputs, const Tensors& models,
-                                std::vector<size_t> written) {
+  module.def("call_on_host", [](const std::string& name, nb::handle function, const Tensors& inputs,
+                                const Tensors& models, std::vector<size_t> written) {
     std::vector<Layout> layouts;
     for (const Tensor& model : models) layouts.push_back(Layout::like(layout_of(model), model.dtype()));
-    return call_on_host(prim::custom_op, name, stored_function(function, false), inputs, std::move(layouts), std::move(written));
+    return call_on_host(prim::custom_op, name, stored_function(function, false), inputs, std::move(layouts),
+                        std::move(written));
   });
   module.def("find_op", [](const std::string& name) {
-    return nb::cpp_function([op = library::find_op(name)](nb::handle inputs) {
-      return op(tensors_or_none(inputs, op.name().c_str()));
-    });
+    return nb::cpp_function(
+        [op = library::find_op(name)](nb::handle inputs) { return op(tensors_or_none(inputs, op.name().c_str())); });
   });
   module.def("call_state", [] {
     std::shared_ptr<void>& state = executor::call_state();

@@ -33,8 +33,7 @@ const char* find_obstacle(const graph::Trace& trace) {
       return "uses the .grad of a tensor from outside it";
   }
   for (const graph::GeneratorUse& use : trace.generators) {
-    if (use.state || &impl(use.generator) != &impl(default_generator()))
-      return "seeds a generator, or uses another than the default";
+    if (use.state || !use.is_default) return "seeds a generator, or uses another than the default";
   }
   return nullptr;
 }

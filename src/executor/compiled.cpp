@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "core/check.h"
 #include "core/generator_impl.h"
 #include "dispatch/bound_call.h"
 #include "executor/turn.h"
@@ -100,6 +101,8 @@ std::vector<graph::BufferId> Compiled::run(Boundary& boundary) const {
   for (size_t id = 0; id < bindings.size(); ++id) {
     const bool is_outside = id < trace_.outside.size();
     if (!bindings[id].storage || (is_outside && !trace_.outside[id].is_used)) continue;
+    SORUS_CHECK(bindings[id].storage->state() != Storage::State::Pending || bindings[id].storage->bytes() == 0,
+                "compile: a tensor comes from a recording that has not run");
     const bool writes = !is_outside || trace_.outside[id].is_written;
     await_access(*bindings[id].storage, writes ? Access::Update : Access::Read);
     if (writes) written.push_back(bindings[id].storage.get());
@@ -112,7 +115,7 @@ std::vector<graph::BufferId> Compiled::run(Boundary& boundary) const {
     }
     const std::vector<const Storage*>& written;
   } const epochs{written};
-  const Turn turn(written);
+  const Turn turn({written.begin(), written.end()});
 
   std::vector<graph::BufferId> changed;
   const std::shared_ptr<const Snapshot> snapshot =
@@ -132,7 +135,7 @@ std::vector<graph::BufferId> Compiled::run(Boundary& boundary) const {
 void Compiled::launch(Boundary& boundary, Frame& frame) const {
   SmallVector<Generator::State, 2> states;
   for (const graph::GeneratorUse& use : trace_.generators) {
-    detail::GeneratorImpl& generator = impl(use.generator);
+    detail::GeneratorImpl& generator = impl(use.current());
     states.push_back({generator.seed, use.state ? generator.counter.load() : generator.counter.fetch_add(use.draws)});
   }
   SmallVector<Scalar, 32> variables(trace_.variables.size());
@@ -154,12 +157,12 @@ void Compiled::launch(Boundary& boundary, Frame& frame) const {
     for (size_t index = 0; index < states.size(); ++index) {
       // Unless another thread has drawn since.
       uint64_t expected = states[index].counter + trace_.generators[index].draws;
-      impl(trace_.generators[index].generator).counter.compare_exchange_strong(expected, states[index].counter);
+      impl(trace_.generators[index].current()).counter.compare_exchange_strong(expected, states[index].counter);
     }
     throw;
   }
   for (const graph::GeneratorUse& use : trace_.generators) {
-    if (use.state) impl(use.generator).store(*use.state);
+    if (use.state) impl(use.current()).store(*use.state);
   }
 }
 

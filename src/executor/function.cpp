@@ -4,7 +4,6 @@
 
 #include "core/check.h"
 #include "graph/tracer.h"
-#include "runtime/host.h"
 #include "sorus/autocast.h"
 #include "sorus/runtime.h"
 
@@ -16,6 +15,8 @@ constexpr size_t kMaxRecords = 4096;
 constexpr int64_t kMaxPatience = 1024;
 /// A trace may fail to yield a plan this often without a warning, since a first call often sets things up.
 constexpr int64_t kQuietFailures = 2;
+/// So many calls in a row without a plan, on tensors that are alike, are worth a warning.
+constexpr int64_t kQuietMisses = 16;
 /// Derived buffers that this many calls in a row had to compute again are not worth keeping.
 constexpr int kMaxRenewals = 4;
 /// Up to this many arguments, the key says which of them share a storage.
@@ -68,16 +69,18 @@ void complete_key(std::string& key, TensorList arguments) {
   }
 }
 
-void take(std::unique_lock<std::recursive_mutex>& turn) {
-  if (turn || turn.try_lock()) return;
-  const HostUnlock unlock;
-  turn.lock();
-}
-
 bool changes_state(const graph::Trace& trace) {
   return std::ranges::any_of(trace.inputs, [&](const graph::Input& input) {
     return input.source != graph::Input::Source::Argument && (input.new_grad || trace.outside[input.buffer].is_written);
   });
+}
+
+const char* find_stray_tensors(Body& body, graph::Tracer& tracer, TensorList outputs) {
+  if (tracer.has_leaks(outputs)) {
+    body.collect_garbage();
+    if (tracer.has_leaks(outputs)) return "keeps new tensors elsewhere than in its result";
+  }
+  return tracer.has_orphans(outputs) ? "uses tensors that another thread or an optimizer of its own made" : "";
 }
 
 /// The backward of one tape of a plan.
@@ -143,6 +146,10 @@ Function::Function(std::string name, bool fullgraph, std::shared_ptr<Resources> 
 
 Function::~Function() = default;
 
+void Function::take(std::optional<Turn>& turn) const {
+  if (!turn) turn.emplace(std::vector<const void*>{this});
+}
+
 Outcome Function::call(Request request) {
   // Inside another trace it is part of that. A checkpoint must see the same ops both times that it runs.
   if (active_recorder() != nullptr || has_packer()) {
@@ -151,21 +158,23 @@ Outcome Function::call(Request request) {
   }
   const RecorderScope eager(nullptr);
   const CallStateScope state(std::move(request.state));
+  const size_t given_size = request.key.size();
   complete_key(request.key, request.arguments);
-  TurnLock turn(turn_, std::defer_lock);
+  std::optional<Turn> turn;
   if (std::optional<Outcome> outcome = replay(request, turn)) return std::move(*outcome);
   if (!turn) {
     take(turn);  // another thread may be tracing this very call
     if (std::optional<Outcome> outcome = replay(request, turn)) return std::move(*outcome);
   }
+  note_miss(std::string_view(request.key).substr(given_size));
   if (should_trace(request.key)) return trace(request);
-  if (!changes_state_) turn.unlock();
+  if (!changes_state_) turn.reset();
   ++eager_calls_;
   request.body.run();
   return {};
 }
 
-std::optional<Outcome> Function::replay(const Request& request, TurnLock& turn) {
+std::optional<Outcome> Function::replay(const Request& request, std::optional<Turn>& turn) {
   std::shared_ptr<const Entries> entries;
   {
     const std::lock_guard lock(mutex_);
@@ -177,7 +186,7 @@ std::optional<Outcome> Function::replay(const Request& request, TurnLock& turn) 
     if (entry->front && !entry->front->holds()) continue;
     Boundary boundary(entry->compiled.trace());
     if (!boundary.match(request.arguments)) continue;
-    if (turn && !entry->changes_state) turn.unlock();
+    if (!entry->changes_state) turn.reset();
     entry->last_use = ++replays_;
     if (!entry->was_replayed.exchange(true)) {
       const std::lock_guard lock(mutex_);
@@ -202,6 +211,19 @@ bool Function::should_trace(const std::string& key) {
   return true;
 }
 
+void Function::note_miss(std::string_view tensors_key) {
+  constexpr const char* kReason = "depends on a value or an object that changes from call to call; pass it as a tensor";
+  {
+    const std::lock_guard lock(mutex_);
+    if (misses_.tensors_key != tensors_key || misses_.replays != replays_)
+      misses_ = {std::string(tensors_key), replays_};
+    // Without plans there is an obstacle, which has a warning of its own.
+    if (++misses_.count != kQuietMisses || plans_ == 0 || !warnings_.empty()) return;
+    warnings_.insert(kReason);
+  }
+  warn(format_message("compile: {} runs eagerly, because it {}", {name_, kReason}));
+}
+
 std::function<bool(const Tensor&)> Function::stability() const {
   return [this, trains = is_grad_enabled()](const Tensor& tensor) {
     const std::lock_guard lock(mutex_);
@@ -211,23 +233,23 @@ std::function<bool(const Tensor&)> Function::stability() const {
 
 Body::Traced Function::run_traced(Body& body, graph::Tracer& tracer) {
   const int64_t modes_before = modes();
-  Body::Traced traced;
   try {
-    const RecorderScope recording(&tracer);
-    traced = body.trace();
+    Body::Traced traced;
+    {
+      const RecorderScope recording(&tracer);
+      traced = body.trace();
+    }
+    tracer.close(traced.outputs, traced.reached);
+    if (!tracer.obstacle().empty()) traced.obstacle = tracer.obstacle();
+    if (traced.obstacle.empty() && modes() != modes_before) {
+      traced.obstacle = "leaves grad mode or another setting changed";
+    }
+    if (traced.obstacle.empty()) traced.obstacle = find_stray_tensors(body, tracer, traced.outputs);
+    return traced;
   } catch (...) {
     tracer.abandon(!tracer.is_dry() && body.may_have_stored());
     throw;
   }
-  tracer.close(traced.outputs, traced.reached);
-  if (!tracer.obstacle().empty()) traced.obstacle = tracer.obstacle();
-  if (traced.obstacle.empty() && modes() != modes_before)
-    traced.obstacle = "leaves grad mode or another setting changed";
-  if (traced.obstacle.empty() && tracer.has_leaks(traced.outputs)) {
-    body.collect_garbage();
-    if (tracer.has_leaks(traced.outputs)) traced.obstacle = "keeps new tensors elsewhere than in its result";
-  }
-  return traced;
 }
 
 Outcome Function::trace(const Request& request) {
@@ -359,7 +381,7 @@ PlanReport Function::plan(Body& body, TensorList arguments) {
   SORUS_CHECK(active_recorder() == nullptr && !has_packer(),
               "plan: it cannot be called inside a compiled function or a checkpoint");
   const RecorderScope eager(nullptr);
-  TurnLock turn(turn_, std::defer_lock);
+  std::optional<Turn> turn;
   take(turn);
   graph::Tracer tracer(
       body.stand_ins(arguments),

@@ -3,12 +3,14 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "executor/compiled.h"
+#include "executor/turn.h"
 
 namespace sorus::graph {
 class Tracer;
@@ -105,10 +107,12 @@ class Function {
     int64_t failures = 0;
   };
 
-  using TurnLock = std::unique_lock<std::recursive_mutex>;
+  /// A trace has the function's turn, and so does a call that may change state.
+  void take(std::optional<Turn>& turn) const;
 
-  std::optional<Outcome> replay(const Request& request, TurnLock& turn);
+  std::optional<Outcome> replay(const Request& request, std::optional<Turn>& turn);
   bool should_trace(const std::string& key);
+  void note_miss(std::string_view tensors_key);
   Outcome trace(const Request& request);
   Body::Traced run_traced(Body& body, graph::Tracer& tracer);
   Outcome give_up(const Request& request, graph::Tracer& tracer, Body::Traced traced);
@@ -124,8 +128,6 @@ class Function {
   const bool fullgraph_;
   const std::shared_ptr<Resources> resources_;
 
-  /// Held by a trace, and by a call that may change state.
-  std::recursive_mutex turn_;
   std::atomic<bool> changes_state_{false};
   std::atomic<int64_t> replays_{0};
   std::atomic<int64_t> eager_calls_{0};
@@ -139,6 +141,12 @@ class Function {
   /// Captured tensors that have turned out to change in every call.
   std::unordered_set<const TensorImpl*> unstable_;
   std::set<std::string> warnings_;
+  /// The latest calls, which found no plan although their tensors were alike.
+  struct {
+    std::string tensors_key;
+    int64_t replays = 0;
+    int64_t count = 0;
+  } misses_;
 };
 
 }  // namespace sorus::executor

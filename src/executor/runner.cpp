@@ -30,6 +30,9 @@ class Plan::Runner {
     }
     frame_.has_committed = true;
     try {
+      // The caller may itself be a host call, in a plan that can still be interrupted.
+      std::optional<Interruptible> uninterruptible;
+      if (frame_.is_outermost) uninterruptible.emplace(false);
       run_up_to(plan_.steps_.size());
     } catch (...) {
       drain();
@@ -51,7 +54,11 @@ class Plan::Runner {
         for (const int32_t other : plan_.details_[index].waits) wait(tickets_[other]);
         rethrow_failure();
       }
+      std::optional<Interruptible> interruptible;
+      // A loop may never end. Like all that may fail, past the commit point it also follows the last write.
+      if (step.calls_user && frame_.has_committed) interruptible.emplace(true);
       run_step(index);
+      interruptible.reset();
       if (step.has_effects && frame_.after_effects) frame_.after_effects();
       if (step.is_long) Interruptible::poll();
     }

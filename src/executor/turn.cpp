@@ -32,9 +32,9 @@ constinit thread_local char thread_mark = 0;
 
 }  // namespace
 
-Turn::Turn(std::vector<const Storage*> written) : written_(std::move(written)), thread_(&thread_mark) {
-  if (written_.empty()) return;
-  std::ranges::sort(written_);
+Turn::Turn(std::vector<const void*> objects) : objects_(std::move(objects)), thread_(&thread_mark) {
+  if (objects_.empty()) return;
+  std::ranges::sort(objects_);
   Turns& state = turns();
   if (const std::lock_guard lock(state.mutex); !must_wait()) {
     state.taken.push_back(this);
@@ -47,7 +47,7 @@ Turn::Turn(std::vector<const Storage*> written) : written_(std::move(written)), 
 }
 
 Turn::~Turn() {
-  if (written_.empty()) return;
+  if (objects_.empty()) return;
   Turns& state = turns();
   const std::lock_guard lock(state.mutex);
   std::erase(state.taken, this);
@@ -56,8 +56,8 @@ Turn::~Turn() {
 
 bool Turn::must_wait() const {
   return std::ranges::any_of(turns().taken, [&](const Turn* other) {
-    const auto is_ours = [&](const Storage* storage) { return std::ranges::binary_search(written_, storage); };
-    return other->thread_ != thread_ && std::ranges::any_of(other->written_, is_ours);
+    const auto is_ours = [&](const void* object) { return std::ranges::binary_search(objects_, object); };
+    return other->thread_ != thread_ && std::ranges::any_of(other->objects_, is_ours);
   });
 }
 

@@ -2,15 +2,14 @@
 
 #include <vector>
 
-#include "core/storage.h"
-
 namespace sorus::executor {
 
-/// Calls that write one storage take turns, whichever functions they belong to. A thread never waits for itself.
+/// A lock on several objects at once, such as the storages that a call writes. A thread never waits for itself, and a
+/// forked child never waits for its parent's threads.
 class Turn {
  public:
   /// Waits, without the host's lock, until no other thread has a turn for any of them.
-  explicit Turn(std::vector<const Storage*> written);
+  explicit Turn(std::vector<const void*> objects);
   ~Turn();
   Turn(const Turn&) = delete;
   Turn& operator=(const Turn&) = delete;
@@ -18,7 +17,7 @@ class Turn {
  private:
   bool must_wait() const;
 
-  std::vector<const Storage*> written_;
+  std::vector<const void*> objects_;
   const void* thread_;
 };
 

@@ -9,8 +9,9 @@ const Tensor& grad_slot(const TapeState& state) { return state.retained ? *state
 
 }  // namespace
 
-Census::Census(const Journal& journal, TensorList outputs, uint64_t first_sequence)
+Census::Census(Journal& journal, TensorList outputs, uint64_t first_sequence)
     : journal_(journal), first_sequence_(first_sequence) {
+  journal.release_unused_aliases();
   for (const Journal::Watched& input : journal.watched) {
     if (input.edge.node) border_.insert(&input.edge.node->outputs[input.edge.output]);
   }
@@ -26,6 +27,22 @@ Census::Census(const Journal& journal, TensorList outputs, uint64_t first_sequen
       visit(*nodes_[node++]);
     }
   }
+  for (const Tensor& alias : journal.varying_aliases) {
+    if (const auto found = counts_.find(&impl(alias)); found != counts_.end()) ++found->second;
+  }
+  // The node that stands for the tape would give it only the gradient that comes from outside.
+  for (const Tensor* tensor : tensors_) {
+    const TapeState* state = find_tape_state(impl(*tensor));
+    if (state == nullptr || !state->retained || !state->edge.node || !has_live_tape()) continue;
+    if (read_.contains(&state->edge.node->outputs[state->edge.output])) {
+      obstacle_ = "returns a tensor that retains its gradient, and that another result depends on";
+    }
+  }
+}
+
+uint32_t Census::count(const void* object) const {
+  const auto found = counts_.find(object);
+  return found == counts_.end() ? 0 : found->second;
 }
 
 void Census::add(const Tensor& tensor) {
@@ -34,7 +51,7 @@ void Census::add(const Tensor& tensor) {
     const Journal::Record& record = journal_.records[buffer];
     if (record.is_lost) obstacle_ = "uses a tensor that a hook with side effects made";
   }
-  if (journal_.is_new(tensor) && counts_[&impl(tensor)]++ == 0) tensors_.push_back(&tensor);
+  if (counts_[&impl(tensor)]++ == 0 && journal_.is_new(tensor)) tensors_.push_back(&tensor);
 }
 
 void Census::add(const Edge& edge) {
@@ -63,7 +80,10 @@ void Census::visit(const Tensor& tensor) {
 void Census::visit(const sorus::Node& node) {
   has_nodes_ = true;
   has_released_ = has_released_ || (node.users.load() & sorus::Node::kReleased) != 0;
-  for (const Edge& edge : node.inputs) add(edge);
+  for (const Edge& edge : node.inputs) {
+    add(edge);
+    if (edge.node) read_.insert(&edge.node->outputs[edge.output]);
+  }
   for (const SavedTensor& saved : node.saved) {
     has_saved_ = true;
     if (saved.is_packed()) obstacle_ = "has a checkpoint whose backward runs outside it";
@@ -71,12 +91,22 @@ void Census::visit(const sorus::Node& node) {
   }
 }
 
+bool Census::is_orphan(const Journal::Watched& input) const {
+  const TensorImpl& self = impl(input.tensor);
+  // The journal and the trace each refer to it. An array's memory is wrapped anew whenever it is used.
+  return !input.storage->is_shared() && self.use_count() <= 2 + input.edge.leaf.defined() + count(&self);
+}
+
 std::vector<BufferId> Census::leaks() const {
-  const auto count = [&](const void* object) {
-    const auto found = counts_.find(object);
-    return found == counts_.end() ? 0 : found->second;
-  };
   std::vector<BufferId> buffers;
+  for (const Tensor& alias : journal_.varying_aliases) {
+    if (count(&impl(alias)) == 0) buffers.push_back(journal_.find(*impl(alias).storage));
+  }
+  for (const Journal::Watched& input : journal_.watched) {
+    const TensorImpl& self = impl(input.tensor);
+    // The journal and the caller each refer to it.
+    if (input.is_private && self.use_count() > 2 + count(&self)) buffers.push_back(journal_.find(*input.storage));
+  }
   for (const Tensor* tensor : tensors_) {
     const TensorImpl& self = impl(*tensor);
     if (self.use_count() > count(&self)) buffers.push_back(journal_.find(*self.storage));
@@ -87,6 +117,7 @@ std::vector<BufferId> Census::leaks() const {
       buffers.push_back(buffer);
     }
   }
+  std::erase(buffers, kAbsent);
   std::erase_if(buffers, [&](BufferId buffer) {
     const Journal::Record& record = journal_.records[buffer];
     return record.may_be_kept && !(record.may_be_kept_with_tape && has_live_tape());

@@ -44,7 +44,19 @@ void Journal::release_if_unused(BufferId buffer) {
 
 void Journal::release_all() {
   buffers_.clear();
+  varying_aliases.clear();
   for (Record& record : records) record.storage = {};
+}
+
+void Journal::note_alias(const Tensor& alias) {
+  aliases_.insert(&impl(alias));
+  if (records[find(*impl(alias).storage)].varies) varying_aliases.push_back(alias);
+}
+
+void Journal::release_unused_aliases() {
+  // A view may have been all that referred to its base.
+  while (std::erase_if(varying_aliases, [](const Tensor& alias) { return impl(alias).use_count() == 1; }) > 0) {
+  }
 }
 
 bool Journal::is_new(const Tensor& tensor) const {
@@ -65,6 +77,7 @@ int32_t Journal::watch(const Tensor& tensor) {
 
 int32_t Journal::add_input(const Tensor& tensor, Input::Source source, int32_t index) {
   const TensorImpl& self = impl(tensor);
+  const bool is_private = source == Input::Source::Argument && self.use_count() == 1 && !tensor.requires_grad();
   const auto id = static_cast<int32_t>(watched.size());
   BufferId buffer = find(*self.storage);
   if (buffer == kAbsent) {
@@ -82,6 +95,7 @@ int32_t Journal::add_input(const Tensor& tensor, Input::Source source, int32_t i
   input.offset = byte_offset(tensor);
   trace_.inputs.push_back(std::move(input));
   watched.push_back({tensor, self.storage, gradient_edge(tensor), hooks_key(tensor), self.requires_grad});
+  watched.back().is_private = is_private;
   inputs_.try_emplace(&self, id);
   counters_.try_emplace(&self.version(), Counter{&self.version(), self.own_version, self.version().load(), id});
   return id;
@@ -104,7 +118,7 @@ int32_t Journal::watch(const Generator& generator) {
   for (size_t index = 0; index < trace_.generators.size(); ++index) {
     if (&impl(trace_.generators[index].generator) == &impl(generator)) return static_cast<int32_t>(index);
   }
-  trace_.generators.push_back({generator});
+  trace_.generators.push_back({generator, &impl(generator) == &impl(default_generator())});
   initial_states_.push_back(impl(generator).load());
   return static_cast<int32_t>(initial_states_.size() - 1);
 }

@@ -50,6 +50,8 @@ class Journal {
     /// Set once the trace has read or set the gradient.
     std::optional<Tensor> grad = {};
     bool sets_grad = false;
+    /// An argument that only the caller's list referred to, so that any further reference is the function's.
+    bool is_private = false;
   };
 
   explicit Journal(Trace& trace) : trace_(trace) {}
@@ -63,7 +65,9 @@ class Journal {
 
   /// Whether the trace made this tensor.
   bool is_new(const Tensor& tensor) const;
-  void note_alias(const Tensor& alias) { aliases_.insert(&impl(alias)); }
+  void note_alias(const Tensor& alias);
+  /// Lets go of the `varying_aliases` that nothing else refers to.
+  void release_unused_aliases();
   /// The input that `tensor` is, which is added as a captured one if need be; `kNone` for a new tensor.
   int32_t watch(const Tensor& tensor);
   int32_t add_input(const Tensor& tensor, Input::Source source, int32_t index);
@@ -85,6 +89,8 @@ class Journal {
   std::vector<Record> records;
   /// Parallel to the trace's inputs.
   std::vector<Watched> watched;
+  /// New tensors over the storages of arguments and gradients. One that is kept would show this call's values for ever.
+  std::vector<Tensor> varying_aliases;
 
  private:
   struct Counter {

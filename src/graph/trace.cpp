@@ -21,7 +21,7 @@ uint64_t hooks_key(const Tensor& tensor) {
   const Edge& edge = state->edge;
   const HookList* const lists[] = {state->hooks.get(), state->accumulated_hooks.get(),
                                    edge.node ? edge.node->outputs[edge.output].hooks.get() : nullptr};
-  uint64_t key = 0;
+  uint64_t key = state->retained != nullptr;
   for (const HookList* list : lists) {
     if (list == nullptr) continue;
     for (const HookList::Entry& entry : list->entries) key = key * 0x9E3779B97F4A7C15U + entry.id;

@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "core/watcher.h"
 #include "core/tensor_impl.h"
+#include "core/watcher.h"
 #include "graph/graph.h"
 #include "runtime/work_queue.h"
 #include "sorus/generator.h"
@@ -28,7 +28,7 @@ struct Form {
   bool fits(const Tensor& tensor) const;
 };
 
-/// Differs between any two sets of hooks that backward would run for the tensor.
+/// Differs between any two sets of hooks that backward would run for the tensor. Retaining the gradient counts as one.
 uint64_t hooks_key(const Tensor& tensor);
 
 /// A tensor that existed before the call: what the trace assumed of it, and what a call does to it beside its values.
@@ -107,9 +107,13 @@ bool is_in_stand_in_tape();
 
 struct GeneratorUse {
   Generator generator;
+  /// It was the default one, which may be another in the next call: a branch has its own.
+  bool is_default = false;
   /// How far a call moves the counter; unless the function seeds the generator, and so leaves it in `state`.
   uint64_t draws = 0;
   std::optional<Generator::State> state = {};
+
+  const Generator& current() const { return is_default ? default_generator() : generator; }
 };
 
 /// A scalar that each call supplies: from `read`, or else from the state that a generator had when the call began.

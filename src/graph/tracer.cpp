@@ -84,7 +84,12 @@ void Tracer::aliased(const Tensor& source, const Tensor& alias) {
 }
 
 void Tracer::uses(const Tensor& tensor) {
-  if (is_recording()) journal_.watch(tensor);
+  if (!is_recording()) return;
+  journal_.watch(tensor);
+  const Storage& storage = *impl(tensor).storage;
+  if (storage.is_shared() && journal_.records[journal_.find(storage)].birth == Birth::FromHost) {
+    cannot_replay("uses a new tensor whose memory it has shared with an array");
+  }
 }
 
 void Tracer::changes(const Tensor& tensor) {

@@ -57,7 +57,9 @@ class Tracer final : public Recorder {
   /// are further tensors that it may have looked at.
   void close(TensorList outputs, TensorList reached);
   /// Whether new tensors are alive that neither the outputs nor the inputs' gradients lead to.
-  bool has_leaks(TensorList outputs) const;
+  bool has_leaks(TensorList outputs);
+  /// Whether a tensor that passed for an old one has not outlived the function, which must have made it unseen.
+  bool has_orphans(TensorList outputs);
   /// Why no plan can stand for the function, to follow "because it"; empty if one can.
   const std::string& obstacle() const { return obstacle_; }
   bool has_read_values() const { return has_read_values_; }

@@ -76,7 +76,15 @@ void Tracer::close(TensorList outputs, TensorList reached) {
   if (obstacle != nullptr && obstacle_.empty()) obstacle_ = obstacle;
 }
 
-bool Tracer::has_leaks(TensorList outputs) const { return !Census(journal_, outputs, first_sequence_).leaks().empty(); }
+bool Tracer::has_leaks(TensorList outputs) { return !Census(journal_, outputs, first_sequence_).leaks().empty(); }
+
+bool Tracer::has_orphans(TensorList outputs) {
+  const Census census(journal_, outputs, first_sequence_);
+  for (size_t id = 0; id < journal_.watched.size(); ++id) {
+    if (trace_.inputs[id].source == Input::Source::Captured && census.is_orphan(journal_.watched[id])) return true;
+  }
+  return false;
+}
 
 bool Tracer::changes_state() const {
   for (size_t id = 0; id < journal_.watched.size(); ++id) {
