@@ -198,6 +198,31 @@ TEST(Compile, BackwardFromOutsideAndHooksInside) {
   EXPECT_EQ(compiled.stats().replays, 2);
 }
 
+TEST(Compile, AnArgumentThatAHookKeepsIsNotBakedIn) {
+  const Tensor weight = ones({3}, {.requires_grad = true});
+  const CompiledFunction compiled = compile([&](TensorList in) {
+    const Tensor hidden = weight * 2;
+    autograd::register_hook(hidden, [mask = in[0]](const Tensor& grad) { return grad * mask; });
+    return std::vector{sum(hidden)};
+  });
+  for (int call = 0; call < 2; ++call) {
+    const Tensor mask = randn({3});
+    expect_close(autograd::grad(compiled(mask), weight)[0], mask * 2);
+  }
+}
+
+TEST(Compile, WhatAnotherThreadComputesIsNotBakedIn) {
+  const CompiledFunction compiled = compile([](TensorList in) {
+    Tensor part;
+    std::thread([&] { part = sin(in[0]); }).join();
+    return std::vector{part + 1};
+  });
+  for (int call = 0; call < 2; ++call) {
+    const Tensor x = randn({3});
+    expect_close(compiled(x)[0], sin(x) + 1);
+  }
+}
+
 TEST(Compile, BranchesLoopsAndCustomOps) {
   const library::CustomOp cube = library::custom_op(
       "test::cube", {.shape = [](TensorList in) { return std::vector{in[0]}; },
