@@ -8,8 +8,7 @@ namespace {
 using Source = prim::Epilogue::Source;
 
 /// So many elements stay in L1 from one step to the next.
-constexpr int64_t kChunk = 1024;
-constexpr int64_t kConstantLanes = kConstantBytes / sizeof(float);
+constexpr int64_t kChunk = 2048;
 
 /// Where the element at a row-major index lies, and how many follow in its row, itself included.
 struct Place {
@@ -43,47 +42,66 @@ EpilogueLoop::EpilogueLoop(const Signature& signature) {
   }
 }
 
-void EpilogueLoop::run(const Launch& launch, const Step& step, const float* value, int64_t first, int64_t count) const {
-  alignas(64) float constants[prim::kMaxArity][kConstantLanes];
+bool EpilogueLoop::has_even_rows(int64_t row_stride) const {
+  for (const Step& step : steps_) {
+    for (const auto& [kind, index] : step.sources) {
+      if (kind != Source::kInput) continue;
+      const Layout& input = inputs_[index];
+      if (input.dim() > 2 || (input.dim() == 2 && row_stride % input.sizes[1] != 0)) return false;
+    }
+  }
+  return true;
+}
+
+void EpilogueLoop::run(const Launch& launch, const Step& step, const float* value, const Part& part) const {
+  float scalars[prim::kMaxArity];
   LoopInput inputs[prim::kMaxArity];
-  const auto repeat = [&](size_t operand, float constant) {
-    std::fill_n(constants[operand], kConstantLanes, constant);
-    inputs[operand] = {constants[operand], 0};
-  };
-  for (const int64_t end = first + count; first < end;) {
+  for (int64_t first = part.first, end = first + part.count; first < end;) {
     int64_t length = end - first;
     for (size_t operand = 0; operand < step.arity; ++operand) {
       const auto [kind, index] = step.sources[operand];
       if (kind == Source::kValue) {
-        inputs[operand] = {value + first, 1};
+        inputs[operand] = {value + first, 1, part.row_stride};
       } else if (kind == Source::kScalar) {
-        repeat(operand, static_cast<float>(launch.scalars[index].to_double()));
+        scalars[operand] = static_cast<float>(launch.scalars[index].to_double());
+        inputs[operand] = {&scalars[operand], 0};
       } else {
-        const Place place = locate(inputs_[index], first);
-        const float* data = launch.input<float>(index) + place.offset;
+        const Layout& input = inputs_[index];
+        const Place place = locate(input, first);
         length = std::min(length, place.rest);
-        inputs[operand] = {data, 1};
-        if (inputs_[index].strides.back() == 0) repeat(operand, *data);
+        inputs[operand] = {launch.input<float>(index) + place.offset, input.strides.back(),
+                           part.rows > 1 ? locate(input, part.row_stride).offset : 0};
       }
     }
-    step.loop(inputs, launch.output<float>(step.output) + first, length);
+    step.loop(inputs, {launch.output<float>(step.output) + first, part.row_stride}, part.rows, length);
     first += length;
   }
 }
 
+void EpilogueLoop::run_steps(const Launch& launch, const Part& part) const {
+  size_t holder = first_output_;
+  for (const Step& step : steps_) run(launch, step, launch.output<float>(std::exchange(holder, step.output)), part);
+}
+
 void EpilogueLoop::apply(const Launch& launch, int64_t first, int64_t count) const {
   for (int64_t done = 0; done < count && !empty(); done += kChunk) {
-    size_t holder = first_output_;
-    for (const Step& step : steps_) {
-      run(launch, step, launch.output<float>(holder), first + done, std::min(kChunk, count - done));
-      holder = step.output;
-    }
+    run_steps(launch, {first + done, std::min(kChunk, count - done)});
   }
 }
 
 void EpilogueLoop::apply(const Launch& launch, int64_t first, int64_t count, int64_t rows, int64_t row_stride) const {
-  if (row_stride == count) return apply(launch, first, rows * count);
-  for (int64_t row = 0; row < rows && !empty(); ++row) apply(launch, first + row * row_stride, count);
+  if (empty() || count == 0) return;
+  const bool is_one_run = row_stride == count;
+  const int64_t group = kChunk / count;
+  if (group > 1 && !(is_one_run && count < kShortestRow) && has_even_rows(row_stride)) {
+    for (int64_t row = 0; row < rows; row += group) {
+      run_steps(launch, {first + row * row_stride, count, std::min(group, rows - row), row_stride});
+    }
+  } else if (is_one_run) {
+    apply(launch, first, rows * count);
+  } else {
+    for (int64_t row = 0; row < rows; ++row) apply(launch, first + row * row_stride, count);
+  }
 }
 
 }  // namespace sorus::cpu

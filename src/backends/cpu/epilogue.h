@@ -32,7 +32,18 @@ class EpilogueLoop {
     size_t output;
   };
 
-  void run(const Launch& launch, const Step& step, const float* value, int64_t first, int64_t count) const;
+  /// Runs of the result that stay in L1. There are several only if `has_even_rows`.
+  struct Part {
+    int64_t first;
+    int64_t count;
+    int64_t rows = 1;
+    int64_t row_stride = 0;
+  };
+
+  /// Whether elements of the result that lie this far apart have theirs a fixed distance apart in every input.
+  bool has_even_rows(int64_t row_stride) const;
+  void run(const Launch& launch, const Step& step, const float* value, const Part& part) const;
+  void run_steps(const Launch& launch, const Part& part) const;
 
   std::vector<Step> steps_;
 

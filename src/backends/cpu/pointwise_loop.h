@@ -7,8 +7,6 @@
 
 namespace sorus::cpu {
 
-/// The widest vector.
-inline constexpr int64_t kConstantBytes = 64;
 /// Shorter rows would not fill the widest vector, so they are better packed into one run.
 inline constexpr int64_t kShortestRow = 16;
 
