@@ -1,7 +1,9 @@
 """Ordinary programs, written as for PyTorch, stay in their plans and give what eager mode gives."""
 
+import collections
 import copy
 import dataclasses
+import types
 
 import numpy as np
 import pytest
@@ -278,3 +280,55 @@ def test_a_compiled_module_loads_as_its_class_does():
     model = sorus.compile(Renaming(1, 1, bias=False))
     model.load_state_dict({"kernel": sorus.full((1, 1), 3.0)})
     assert model(sorus.ones(1)).item() == 3
+
+
+@dataclasses.dataclass
+class Batch:
+    x: sorus.Tensor
+    scale: float
+
+
+@pytest.mark.parametrize(
+    ("kind", "read"),
+    [
+        (Batch, lambda batch: batch.x * batch.scale),
+        (types.SimpleNamespace, lambda batch: batch.x * batch.scale),
+        (collections.UserDict, lambda batch: batch["x"] * batch["scale"]),
+    ],
+)
+def test_new_batches_of_one_kind_share_a_plan(kind, read):
+    def program(wrap):
+        function = wrap(read)
+        return [function(kind(x=sorus.randn(2), scale=scale)) for scale in (1, 1, 2, 1, 2)]
+
+    same_as_eager(program, traces=2)
+
+
+def test_the_class_of_a_batch_is_guarded():
+    def program(wrap):
+        class Shifted(Batch):
+            shift = 1
+
+            def inputs(self):
+                return self.x + self.shift
+
+        function = wrap(lambda batch: batch.inputs())
+        results = [function(Shifted(sorus.randn(2), 1)) for _ in range(2)]
+        Shifted.shift = 2
+        return results, function(Shifted(sorus.randn(2), 1))
+
+    same_as_eager(program, traces=2)
+
+
+def test_a_hook_that_outlives_the_call_sees_its_own_batch():
+    weight = sorus.ones(2, requires_grad=True)
+
+    @sorus.compile
+    def forward(batch):
+        hidden = weight * 2
+        hidden.register_hook(lambda grad: grad * batch[0])
+        return hidden.sum()
+
+    for value in (1.0, 2.0):
+        (grad,) = sorus.autograd.grad(forward([sorus.full((2,), value)]), weight)
+        assert grad.tolist() == [2 * value] * 2

@@ -53,6 +53,13 @@ class Frames:
         self.walk.escape(root, path)
         self._settle()
 
+    def add_given(self, value: Any) -> None:
+        """The call's key covers what `value` holds, so another like it may take its place. Its class is state."""
+        self._initialized.add(id(value))
+        info = self.walk.class_of(type(value))
+        if info.is_mutable and not info.is_tensor:
+            self.add_root(type(value), type(value).__name__)
+
     def _settle(self) -> None:
         walk = self.walk
         walk.settle()

@@ -123,7 +123,7 @@ class _Scope:
 
 
 class Collector:
-    def __init__(self, roots: Iterable[Any]) -> None:
+    def __init__(self, roots: Iterable[Any], given: Iterable[Any] = ()) -> None:
         self._scope = self._whole = _Scope(None, {})
         self._treatments: dict[int, tuple[str | None, dict[str, Any]]] = {}
         self._is_paused = False
@@ -134,6 +134,8 @@ class Collector:
         self._forward: Any = None
         for root in roots:
             self._whole.frames.add_root(root, _name_of(root))
+        for value in given:
+            self._whole.frames.add_given(value)
 
     def __enter__(self) -> Collector:
         self._outer, _active.collector = _active.collector, self

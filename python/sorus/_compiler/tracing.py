@@ -14,7 +14,6 @@ from sorus import _C
 from sorus._compiler.guards import Collector
 from sorus._compiler.structure import Structure
 from sorus._tensor import Tensor
-from sorus._tree import tensors_in
 
 _C.set_package_folder(os.path.dirname(os.path.dirname(__file__)) + os.sep)
 
@@ -61,7 +60,7 @@ class Record:
         self._tallies: list[str] = []
 
     def trace(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
-        arguments = tensors_in((args, kwargs))
+        arguments = _C.argument_parts(args, kwargs)
         references = list(map(sys.getrefcount, arguments))
         outputs = self._collect(function, args, kwargs)
 
@@ -81,7 +80,7 @@ class Record:
         return outputs
 
     def _collect(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
-        collector = self.collector = Collector([function, *self.kept])
+        collector = self.collector = Collector([function, *self.kept], _C.argument_parts(args, kwargs))
         outer, _active.record = _active.record, self
         outputs: list[Tensor] = []
         try:
