@@ -332,3 +332,15 @@ def test_a_hook_that_outlives_the_call_sees_its_own_batch():
     for value in (1.0, 2.0):
         (grad,) = sorus.autograd.grad(forward([sorus.full((2,), value)]), weight)
         assert grad.tolist() == [2 * value] * 2
+
+
+def test_a_dry_run_leaves_its_arguments_as_they_were():
+    def step(batch, log):
+        batch.x, batch.scale = batch.x * 2, 0
+        log["sizes"].append(len(batch.x))
+        return batch.x
+
+    x = sorus.ones(2)
+    batch, log = Batch(x, 1), {"sizes": []}
+    assert "among its arguments" in sorus.compile(step).plan(batch, log=log).obstacle
+    assert batch.x is x and batch.scale == 1 and log == {"sizes": []}

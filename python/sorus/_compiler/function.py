@@ -29,7 +29,16 @@ class CompiledFunction:
 
     def plan(self, /, *args: Any, **kwargs: Any) -> _C.PlanReport:
         """Compiles this call without running it or changing any state."""
-        return self._cache.plan(self.__wrapped__, args, kwargs)
+        from sorus._compiler.places import changed_among, contents_within
+
+        # The cache's key covers the arguments, so the guards do not know them and cannot restore them.
+        records = [getattr(part, "__dict__", None) for part in _C.argument_parts(args, kwargs)]
+        before = contents_within((args, kwargs, records))
+        try:
+            return self._cache.plan(self.__wrapped__, args, kwargs)
+        finally:
+            for place in changed_among(before):
+                place.restore()
 
     def run(self, batches: Iterable[Any], steps: int | None = None) -> Any:
         """Calls the function on each batch, or on the first `steps`, and returns its results stacked over the calls.

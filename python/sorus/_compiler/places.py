@@ -241,6 +241,20 @@ class Array(Place):
             sys.modules["numpy"].copyto(self.owner, self.value)
 
 
+def contents_within(nested: Any) -> list[Place]:
+    """A place for each list and dict among nested tuples, lists and dicts."""
+    found: dict[int, Place] = {}
+    pending = [nested]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, tuple):
+            pending += value
+        elif isinstance(value, (list, dict)) and id(value) not in found:
+            found[id(value)] = Contents(value, CONTENTS, "")
+            pending += found[id(value)].value
+    return list(found.values())
+
+
 def guards_of(places: Iterable[Place]) -> Any:
     return _Guards(tuple(entry for place in places for entry in place.entries), ABSENT)
 
