@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import gc
 import types
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -27,6 +26,21 @@ def test_a_view_of_an_argument_that_a_hook_keeps():
             return hidden.sum()
 
         return [sorus.autograd.grad(function(sorus.randn(2, 2)), weight) for _ in range(4)]
+
+    same_without_plan(program, "keeps")
+
+
+def test_a_list_of_arguments_that_a_hook_keeps():
+    def program(wrap):
+        weight = sorus.ones(3, requires_grad=True)
+
+        @wrap
+        def function(batch):
+            hidden = weight * 2
+            hidden.register_hook(lambda grad: grad * batch[0])
+            return hidden.sum()
+
+        return [sorus.autograd.grad(function([sorus.randn(3)]), weight) for _ in range(4)]
 
     same_without_plan(program, "keeps")
 
@@ -55,8 +69,7 @@ def test_an_optimizer_that_the_function_makes():
 
         return [fit(sorus.arange(3.0) - i) for i in range(4)]
 
-    with warnings.catch_warnings(record=True):
-        assert_close(program(sorus.compile), program(lambda function: function))
+    same_as_eager(program)
 
 
 def test_a_result_that_retains_its_gradient_and_feeds_another():
@@ -184,10 +197,7 @@ def test_a_batch_in_a_record(kind):
         function = wrap(lambda batch: batch.x * batch.scale)
         return [function(kind(x=sorus.randn(3), scale=i % 2)) for i in range(6)]
 
-    if kind is types.SimpleNamespace:
-        same_as_eager(program, traces=2)
-    else:
-        assert_close(*[(sorus.manual_seed(0), program(wrap))[1] for wrap in (sorus.compile, lambda function: function)])
+    same_as_eager(program, traces=2)
 
 
 def test_a_record_that_contains_itself():
