@@ -119,6 +119,10 @@ def describe(tensors):
     return described
 
 
+def magnitude(values):
+    return np.abs(values[np.isfinite(values)]).max(initial=1)
+
+
 def compare(expected, actual, tolerance):
     wanted, found = describe(expected), describe(actual)
     for name in [*wanted, *found]:
@@ -128,7 +132,9 @@ def compare(expected, actual, tolerance):
         if tensor.equal(actual[name]):
             continue
         a, b = values_of(tensor), values_of(actual[name])
-        scale = np.abs(a[np.isfinite(a)]).max(initial=1) if tensor.is_floating_point() else 0
+        scale = magnitude(a) if tensor.is_floating_point() else 0
+        if name.endswith(".grad"):  # One that cancels to zero keeps the rounding of the gradients around it.
+            scale = max(scale, *(magnitude(values_of(t)) / 10 for key, t in expected.items() if key.endswith(".grad")))
         if not np.allclose(a, b, rtol=0, atol=tolerance * scale, equal_nan=True):
             raise Difference("values", f"{name} is\n{a}\neagerly, and compiled\n{b}")
 
