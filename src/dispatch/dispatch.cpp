@@ -167,7 +167,7 @@ bool needs_copy(const Call& call, const Tensor& input, TensorList outputs) {
 
 void check_writable(const char* op, const Tensor& tensor) {
   SORUS_CHECK(!impl(tensor).storage->read_only,
-              "{}: the tensor shares the memory of a read-only array; clone() it first", op);
+              "{}: the tensor shares the memory of a read-only array or operand; clone() it first", op);
 }
 
 void* host_access(const char* op, const Tensor& tensor, bool write) {

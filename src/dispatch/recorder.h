@@ -16,6 +16,9 @@ class Recorder : public Watcher {
 
   /// False once it merely passes calls on to their kernels.
   virtual bool is_recording() const { return true; }
+  /// Whether the recorded code may not write the tensor, and hands out only copies, so that a copy can stand for a
+  /// view.
+  virtual bool is_sealed(const Tensor&) const { return false; }
   /// Whether the calls will never run.
   virtual bool is_dry() const { return false; }
   /// If the recording is a dry one, `undo` runs at its end.

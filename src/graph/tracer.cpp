@@ -164,6 +164,12 @@ void Tracer::varies(std::vector<std::function<double()>> readers) {
   }
 }
 
+bool Tracer::is_sealed(const Tensor& tensor) const {
+  const BufferId buffer = journal_.find(*impl(tensor).storage);
+  return options_.purpose == TraceOptions::Purpose::Branch &&
+         (buffer == kAbsent || !journal_.records[buffer].is_new() || impl(tensor).storage->read_only);
+}
+
 void Tracer::after_dry_run(std::function<void()> undo) {
   if (is_dry()) undo_.push_back(std::move(undo));
 }

@@ -79,6 +79,7 @@ class Tracer final : public Recorder {
   void record(BoundCall call) override;
   void before_host_access(const char* op, const Tensor& tensor, bool writes) override;
   bool is_recording() const override { return mode_ != Mode::Eager; }
+  bool is_sealed(const Tensor& tensor) const override;
   bool is_dry() const override { return options_.purpose == TraceOptions::Purpose::DryRun; }
   void after_dry_run(std::function<void()> undo) override;
 

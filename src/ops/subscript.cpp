@@ -246,11 +246,16 @@ void put_at_positions(const Tensor& target, IndexList items, const Operand& valu
 }  // namespace
 
 Tensor index(const Tensor& input, IndexList indices) {
+  const Recorder* const recorder = active_recorder();
+  const bool picks_positions = recorder != nullptr && recorder->is_sealed(input) && has_only_positions(indices);
   Picks picks;
-  Tensor view = basic_view("index", input, indices, picks);
+  Tensor view = basic_view("index", input, indices, picks, picks_positions);
   if (picks.empty()) return view.is_same(input) ? alias(input) : std::move(view);
   const Advanced advanced = select_advanced("index", view, picks);
-  return gather_selection(view, advanced.selection, advanced.indices, result_strides(view, advanced));
+  Tensor result = gather_selection(view, advanced.selection, advanced.indices, result_strides(view, advanced));
+  // A write to it would have been one to the input.
+  if (picks_positions) impl(result).storage->read_only = true;
+  return result;
 }
 
 const Tensor& index_put_(const Tensor& target, IndexList indices, const Operand& values, bool accumulate) {

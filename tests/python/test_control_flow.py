@@ -82,6 +82,23 @@ def test_while_loop():
     assert function.stats().traces == 1
 
 
+def test_a_loop_reads_and_writes_rows_at_its_counter():
+    def program(wrap):
+        @wrap
+        def running_sums(x):
+            def body(i, total, sums):
+                sums = sums.clone()
+                sums[i] = total = total + x[i] * x[-1, i]
+                return i + 1, total, sums
+
+            return sorus.while_loop(lambda i, *_: i < len(x), body, (0, sorus.zeros(6), sorus.zeros_like(x)))[2]
+
+        return [(running_sums(x) - (x * x[-1, :5, None]).cumsum(0)).abs().max().item() < 1e-5 for x, _ in batches()]
+
+    same_as_eager(program)
+    assert all(program(sorus.compile))
+
+
 def test_random_numbers_in_branches_and_loops_are_those_of_eager_mode():
     def program(wrap):
         @wrap
@@ -118,6 +135,7 @@ def test_a_loop_that_needs_a_gradient_runs_eagerly():
         ),
         (lambda x: sorus.cond(x[0] > 0, lambda: (x, 1), lambda: (x, 2)), "must return the same"),
         (lambda x: sorus.cond(x[0] > 0, sorus.Tensor.neg_, sorus.sin, (x,)), "writes in place"),
+        (lambda x: sorus.cond(x[0] > 0, lambda: x[x.argmax()].neg_(), lambda: x[0]), "read-only"),
         (lambda x: sorus.cond(x[0] > 0, lambda: x * x[0].item(), lambda: x), "reads a tensor's values"),
         (lambda x: sorus.while_loop(lambda x: x[0] < 0, lambda x: x[:1], (x,)), r"float32\[2\] in the carried"),
     ],
