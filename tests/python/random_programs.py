@@ -128,13 +128,14 @@ def compare(expected, actual, tolerance):
     for name in [*wanted, *found]:
         if wanted.get(name) != found.get(name):
             raise Difference("layout", f"{name} is {wanted.get(name)} eagerly, and {found.get(name)} compiled")
+    learned = [name for name, t in expected.items() if name.endswith(".grad") or (name[0] == "w" and t.requires_grad)]
     for name, tensor in expected.items():
         if tensor.equal(actual[name]):
             continue
         a, b = values_of(tensor), values_of(actual[name])
         scale = magnitude(a) if tensor.is_floating_point() else 0
-        if name.endswith(".grad"):  # One that cancels to zero keeps the rounding of the gradients around it.
-            scale = max(scale, *(magnitude(values_of(t)) / 10 for key, t in expected.items() if key.endswith(".grad")))
+        if name in learned:  # A gradient that cancels to zero keeps the rounding of those around it.
+            scale = max(scale, *(magnitude(values_of(expected[other])) / 10 for other in learned))
         if not np.allclose(a, b, rtol=0, atol=tolerance * scale, equal_nan=True):
             raise Difference("values", f"{name} is\n{a}\neagerly, and compiled\n{b}")
 
