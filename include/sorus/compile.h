@@ -91,6 +91,8 @@ class CompiledFunction {
   /// Compiles a call without running it or changing any state.
   PlanReport plan(TensorList arguments = {}) const;
   CompileStats stats() const;
+  /// Frees the plans, with their memory and all that they refer to.
+  void clear_plans() const;
 
  private:
   struct State;

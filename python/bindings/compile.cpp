@@ -151,6 +151,7 @@ const Section kSection([](nb::module_& module) {
              PythonBody body(function, args, kwargs, true);
              return self.plan(body, body.key.tensors);
            })
+      .def("clear", &executor::Function::clear)
       .def("stats", &executor::Function::stats);
   module.def("is_compiling", is_compiling);
   module.def("argument_parts",

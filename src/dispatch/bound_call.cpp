@@ -7,6 +7,7 @@
 #include "core/check.h"
 #include "core/function_ref.h"
 #include "core/rethrow.h"
+#include "core/scope_exit.h"
 #include "runtime/backend.h"
 #include "runtime/host.h"
 #include "runtime/work_queue.h"
@@ -99,6 +100,11 @@ void launch(const BoundCall& call) {
     }
     return list;
   };
+  const ScopeExit count_writes([&] {
+    for_each_storage(call, [](Storage& storage, bool write) {
+      if (write) storage.epoch.fetch_add(1, std::memory_order_release);
+    });
+  });
   launch(*call.prepared, addresses(call.inputs), addresses(call.outputs), call.scalars);
 }
 
@@ -196,7 +202,6 @@ void execute(BoundCall call) {
       storage.make_resident(
           backend_for(prepared.device).allocate(prepared.device, storage.bytes(), Lifetime::Temporary));
     }
-    if (write) storage.epoch.fetch_add(1, std::memory_order_relaxed);
     must_finish = must_finish || storage.is_shared();
   });
   if (!prepared.kernel) return;

@@ -3,6 +3,7 @@
 #include "core/check.h"
 #include "core/element.h"
 #include "core/generator_impl.h"
+#include "core/scope_exit.h"
 #include "dispatch/overlap.h"
 #include "dispatch/recorder.h"
 #include "dispatch/routine.h"
@@ -114,9 +115,11 @@ void submit(const Call& call, Ref<Prepared> prepared, TensorList outputs, bool c
   SmallVector<void*, 8> results;
   if (prepared->kernel && !prepared->is_long && !call.primitive.has(kRandom) && current_queue() == nullptr &&
       collect_addresses(call.inputs, inputs) && collect_addresses(outputs, results)) {
-    for (const Tensor& output : outputs) {
-      if (!creates_outputs && output.defined()) impl(output).storage->epoch.fetch_add(1, std::memory_order_relaxed);
-    }
+    const ScopeExit count_writes([&] {
+      for (const Tensor& output : outputs) {
+        if (!creates_outputs && output.defined()) impl(output).storage->epoch.fetch_add(1, std::memory_order_release);
+      }
+    });
     return launch(*prepared, inputs, results, call.scalars);
   }
   execute(bind(call, std::move(prepared), outputs, creates_outputs));

@@ -26,7 +26,9 @@ class NativeBody final : public executor::Body {
     for (const Tensor& argument : arguments) {
       const auto first = std::ranges::find_if(arguments, [&](const Tensor& other) { return other.is_same(argument); });
       const bool is_renamed = argument.defined() && !argument.requires_grad() && !argument.grad().defined();
-      stand_ins_.push_back(first != &argument ? stand_ins_[first - arguments.begin()] : is_renamed ? argument.detach() : argument);
+      stand_ins_.push_back(first != &argument ? stand_ins_[first - arguments.begin()]
+                           : is_renamed       ? argument.detach()
+                                              : argument);
     }
     return stand_ins_;
   }
@@ -40,7 +42,8 @@ class NativeBody final : public executor::Body {
       const Tensor& argument = arguments_[index];
       if (stand_in.is_same(argument)) continue;
       std::ranges::replace_if(results, [&](const Tensor& result) { return result.is_same(stand_in); }, argument);
-      if (layout_of(stand_in) != layout_of(argument) || !shares_storage(stand_in, argument)) argument.set_data(stand_in);
+      if (layout_of(stand_in) != layout_of(argument) || !shares_storage(stand_in, argument))
+        argument.set_data(stand_in);
       if (Edge edge = gradient_edge(stand_in); edge.node) {
         set_origin(argument, std::move(edge));
       } else if (edge) {
@@ -129,6 +132,8 @@ PlanReport CompiledFunction::plan(TensorList arguments) const {
 }
 
 CompileStats CompiledFunction::stats() const { return state_->cache.stats(); }
+
+void CompiledFunction::clear_plans() const { state_->cache.clear(); }
 
 bool is_compiling() { return active_recorder() != nullptr; }
 

@@ -4,6 +4,7 @@
 
 #include "core/check.h"
 #include "core/generator_impl.h"
+#include "core/scope_exit.h"
 #include "dispatch/bound_call.h"
 #include "executor/turn.h"
 #include "graph/passes.h"
@@ -54,6 +55,11 @@ void Resources::give_back(Ref<Storage> arena) {
   idle_.push_back(std::move(arena));
 }
 
+void Resources::release_idle() {
+  const std::lock_guard lock(mutex_);
+  idle_.clear();
+}
+
 Compiled::Compiled(graph::Trace trace, std::shared_ptr<Resources> resources, bool keeps_text)
     : trace_(std::move(trace)),
       plan_(optimized(trace_.graph), trace_.streams),
@@ -97,7 +103,7 @@ std::vector<graph::BufferId> Compiled::run(Boundary& boundary) const {
     synchronous.emplace(Stream::default_stream());
   }
   const ListView<Binding> bindings = boundary.bindings();
-  std::vector<const Storage*> written;
+  std::vector<Storage*> written;
   for (size_t id = 0; id < bindings.size(); ++id) {
     const bool is_outside = id < trace_.outside.size();
     if (!bindings[id].storage || (is_outside && !trace_.outside[id].is_used)) continue;
@@ -107,14 +113,9 @@ std::vector<graph::BufferId> Compiled::run(Boundary& boundary) const {
     await_access(*bindings[id].storage, writes ? Access::Update : Access::Read);
     if (writes) written.push_back(bindings[id].storage.get());
   }
-  // Afterwards, so that nothing that was derived meanwhile passes for current.
-  struct Epochs {
-    ~Epochs() {
-      for (const Storage* storage : written)
-        const_cast<Storage*>(storage)->epoch.fetch_add(1, std::memory_order_relaxed);
-    }
-    const std::vector<const Storage*>& written;
-  } const epochs{written};
+  const ScopeExit count_writes([&] {
+    for (Storage* storage : written) storage->epoch.fetch_add(1, std::memory_order_release);
+  });
   const Turn turn({written.begin(), written.end()});
 
   std::vector<graph::BufferId> changed;

@@ -16,6 +16,7 @@ class Resources {
   /// An arena of at least this size, for one call.
   Ref<Storage> lease(int64_t bytes);
   void give_back(Ref<Storage> arena);
+  void release_idle();
 
   DerivedCache derived;
 

@@ -203,7 +203,7 @@ bool Function::should_trace(const std::string& key) {
   if (records_.size() >= kMaxRecords)
     std::erase_if(records_, [](const auto& record) { return !record.second.entries; });
   Record& record = records_[key];
-  const bool is_prompt = traces_ < kPromptTraces && record.failures <= kQuietFailures;
+  const bool is_prompt = traces_ - traces_before_clearing_ < kPromptTraces && record.failures <= kQuietFailures;
   const int64_t crowding = plans_ < kMaxPlans ? 1 : 8 << std::min<int64_t>(evictions_ / 8, 7);
   if (!is_prompt && record.misses++ < std::max(record.patience, crowding)) return false;
   record.misses = 0;
@@ -412,6 +412,9 @@ void Function::clear() {
   const std::lock_guard lock(mutex_);
   dropped.swap(records_);
   plans_ = 0;
+  evictions_ = 0;
+  traces_before_clearing_ = traces_;
+  resources_->release_idle();
 }
 
 }  // namespace sorus::executor

@@ -137,6 +137,7 @@ class Function {
   std::unordered_map<std::string, Record> records_;
   size_t plans_ = 0;
   int64_t traces_ = 0;
+  int64_t traces_before_clearing_ = 0;
   int64_t evictions_ = 0;
   /// Captured tensors that have turned out to change in every call.
   std::unordered_set<const TensorImpl*> unstable_;

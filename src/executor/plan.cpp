@@ -82,7 +82,6 @@ Plan::Step Plan::add_step(const Graph& graph, const Node& node, Ref<Prepared> pr
                .scalars = static_cast<uint32_t>(node.scalars.size()),
                .stream = node.stream,
                .has_effects = node.has(kHasEffects),
-               .calls_user = node.has(kCallsUser),
                .is_long = prepared->is_long};
   for (const std::vector<Operand>* operands : {&node.inputs, &node.outputs}) {
     for (const Operand& operand : *operands) {

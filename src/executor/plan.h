@@ -65,7 +65,6 @@ class Plan {
     int32_t stream = 0;
     bool has_variables = false;
     bool has_effects = false;
-    bool calls_user = false;
     bool is_long = false;
   };
 

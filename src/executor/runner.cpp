@@ -54,11 +54,7 @@ class Plan::Runner {
         for (const int32_t other : plan_.details_[index].waits) wait(tickets_[other]);
         rethrow_failure();
       }
-      std::optional<Interruptible> interruptible;
-      // A loop may never end. Like all that may fail, past the commit point it also follows the last write.
-      if (step.calls_user && frame_.has_committed) interruptible.emplace(true);
       run_step(index);
-      interruptible.reset();
       if (step.has_effects && frame_.after_effects) frame_.after_effects();
       if (step.is_long) Interruptible::poll();
     }

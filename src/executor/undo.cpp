@@ -24,6 +24,7 @@ size_t find_commit(const Graph& graph) {
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
     const Node& node = graph.nodes[index];
     if (node.may_fail) after_check = index + 1;
+    if (node.may_fail && !node.has(kHasEffects) && has_written) commit = after_check;
     if (std::ranges::none_of(node.outputs, [&](const Operand& output) { return is_outside(graph, output); })) continue;
     commit = std::max(std::exchange(has_written, true) ? commit : index, after_check);
   }

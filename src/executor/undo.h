@@ -20,8 +20,9 @@ struct Protection {
   std::vector<Undo> undo;
 };
 
-/// The commit point is the first write to an outside buffer, unless a node that may fail has to come among such
-/// writes. Then it follows that node, and nodes are added that save what the earlier writes replace.
+/// The commit point is the first write to an outside buffer, unless a node that may fail has to come after it. Only
+/// a node with effects that follows all such writes is let off. Then it follows that node, and nodes are added that
+/// save what the earlier writes replace.
 Protection protect(graph::Graph& graph);
 
 }  // namespace sorus::executor

@@ -280,5 +280,5 @@ def test_an_endless_loop_after_a_write_can_be_interrupted():
         signal.setitimer(signal.ITIMER_VIRTUAL, 0.1)
         with pytest.raises(KeyboardInterrupt):
             function(sorus.zeros(()))
-        assert total.item() == 2 and function.stats().replays == 1
+        assert total.item() == 1 and function.stats().replays == 1
     """)

@@ -85,7 +85,7 @@ def test_writes_that_must_precede_a_check_are_undone():
     def step(x):
         cache.index_add_(0, position.add_(1), x)
         cache[0] += 1
-        return cache[1, 0].copy_(table.index_select(0, position + cache[0, 0].long())[0])
+        return table.index_select(0, position + cache[0, 0].long())
 
     assert step(sorus.ones(1, 8)).item() == 2
     assert step.plan(sorus.ones(1, 8)).arena_bytes < 1000
@@ -204,6 +204,10 @@ def test_shapes_share_what_is_kept_and_dropping_the_function_frees_it():
         owner.forward(sorus.ones(rows, 256))
     assert owner.forward.stats().plans == 7
     assert start + (512 << 10) <= with_one <= allocated() < with_one + (128 << 10)
+    owner.forward.clear_plans()
+    assert allocated() == start + (256 << 10)
+    owner.forward(sorus.ones(3, 256)), owner.forward(sorus.ones(4, 256))
+    assert owner.forward.stats().plans == 2
     del owner
     gc.collect()
     assert allocated() == start
@@ -224,8 +228,9 @@ def test_new_shapes_run_eagerly_until_they_recur_and_the_cache_is_bounded():
 def test_a_value_that_changes_in_every_call_is_seldom_traced():
     scale = 0
     compiled = sorus.compile(lambda x: x * scale)
-    for scale in range(200):
-        assert compiled(sorus.ones(1)).item() == scale
+    with pytest.warns(UserWarning, match="compile"):
+        for scale in range(200):
+            assert compiled(sorus.ones(1)).item() == scale
     assert compiled.stats().traces <= 12
 
 
@@ -257,6 +262,18 @@ def test_calls_that_write_the_same_state_take_turns():
     for thread in threads:
         thread.join()
     assert total.unique().tolist() == [102]
+
+
+def test_a_weight_that_another_thread_was_writing_is_derived_again():
+    weight, x = sorus.zeros(1 << 21), sorus.ones(1)
+    compiled = sorus.compile(lambda x: x * weight.amin())
+    for value in range(1, 4):
+        compiled(x), compiled(x)
+        writer = threading.Thread(target=weight.add_, args=(1,))
+        writer.start()
+        compiled(x)
+        writer.join()
+        assert compiled(x).item() == value
 
 
 def test_streams_around_and_inside():

@@ -52,6 +52,10 @@ class CompiledFunction:
     def stats(self) -> _C.CompileStats:
         return self._cache.stats()
 
+    def clear_plans(self) -> None:
+        """Frees the plans, with their memory and all that they refer to."""
+        self._cache.clear()
+
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 

@@ -38,6 +38,9 @@ class CompiledModule(Module):
     def stats(self) -> _C.CompileStats:
         return self._compiled.stats()
 
+    def clear_plans(self) -> None:
+        self._compiled.clear_plans()
+
     def __reduce__(self) -> tuple[Any, ...]:
         return CompiledModule, (self._orig_mod, self._compiled._fullgraph)
 
