@@ -44,6 +44,7 @@ def steps(graph):
     return [line.split(" = ")[1].split("(")[0] for line in lines]
 
 
+@pytest.mark.kernels
 @pytest.mark.parametrize("rows, depth, columns", SIZES)
 @pytest.mark.parametrize("layout", range(4))
 def test_sums_and_epilogues_in_every_layout(rows, depth, columns, layout):
@@ -189,6 +190,7 @@ def test_a_run_is_not_joined_across_a_write():
     check(total, make(50, 2), make(2, 60))
 
 
+@pytest.mark.kernels
 @pytest.mark.parametrize("depth, columns", [(1, 32), (70, 131), (515, 64), (1100, 300), (5000, 33)])
 def test_a_steady_weight_is_packed_once_and_seen_when_it_changes(depth, columns):
     model = sorus.nn.Sequential(sorus.nn.Linear(depth, columns), sorus.nn.GELU()).eval()
