@@ -103,7 +103,7 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
   if (!nb::inst_ready(self)) return 0;
   int status = 0;
-  nb::inst_ptr<executor::Function>(self)->for_each_front([&](const executor::Front& front) {
+  nb::inst_ptr<executor::Function>(self)->cache().for_each_front([&](const executor::Front& front) {
     if (status == 0) status = visit(static_cast<const PythonFront&>(front).record().ptr(), arg);
   });
   return status;
