@@ -52,6 +52,10 @@ Arena::Block* Arena::best_fit(int64_t bytes) const {
   return nullptr;
 }
 
+Arena::~Arena() {
+  for (const Segment& segment : segments_) munmap(segment.base, segment.bytes);
+}
+
 Arena::Block* Arena::allocate(int64_t bytes, int64_t allowance) {
   Block* block = best_fit(bytes);
   if (block == nullptr) {
@@ -169,7 +173,9 @@ void Arena::absorb_next(Block* block) noexcept {
   recycle(next);
 }
 
-Arena::Block* Arena::new_block() { return spare_ != nullptr ? std::exchange(spare_, spare_->next_free) : new Block{}; }
+Arena::Block* Arena::new_block() {
+  return spare_ != nullptr ? std::exchange(spare_, spare_->next_free) : &blocks_.emplace_back();
+}
 
 void Arena::recycle(Block* block) noexcept { block->next_free = std::exchange(spare_, block); }
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <deque>
 #include <list>
 #include <vector>
 
@@ -33,6 +34,9 @@ class Arena {
   };
 
   Arena(int64_t segment_bytes, bool huge_pages) : segment_bytes_(segment_bytes), huge_pages_(huge_pages) {}
+  ~Arena();
+  Arena(const Arena&) = delete;
+  Arena& operator=(const Arena&) = delete;
 
   /// `bytes` is a positive multiple of the alignment. Returns null if the block would raise `reserved_bytes()` by more
   /// than `allowance`, or the system has no address space.
@@ -61,6 +65,7 @@ class Arena {
   std::list<Segment> segments_;
   std::array<Block*, kBins> bins_{};
   std::array<uint64_t, kBins / 64> occupied_{};
+  std::deque<Block> blocks_;  ///< Those in use, in a bin or spare.
   Block* spare_ = nullptr;
 };
 
