@@ -31,7 +31,7 @@ Tensor as_table(const Tensor& tensor, const Selection& selection) {
   for (size_t dim = 0; dim < selection.sizes.size(); ++dim) {
     const int64_t walked = selection.walks[dim];
     if (walked == Selection::kByIndex) {
-      add(1, 0);
+      add(layout.numel() == 0 && selection.sizes[dim] == 0 ? 0 : 1, 0);  // an empty tensor has no element to repeat
     } else {
       add(selection.sizes[dim], layout.strides[walked]);
     }

@@ -285,7 +285,9 @@ class Writer:
         x, t = self.real(2, 3)
         w, i = self.outside(t.shape[-1:], t.dtype, "w"), self.outside(t.shape[:1], "int64", limit=max(t.shape[1], 1))
         forms = [f"F.layer_norm({x}, {list(t.shape[-1:])}, {w}, eps=0.1)", f"F.cross_entropy({x}, {i})"]
-        self.emit(self.pick([*forms, f"F.scaled_dot_product_attention({x}, {x} * 0.25, {x})"]), rounds=True)
+        # Unbounded scores would magnify rounding without limit.
+        attention = f"F.scaled_dot_product_attention({x}.clamp(-2, 2), {x}.clamp(-2, 2) * 0.25, {x})"
+        self.emit(self.pick([*forms, attention]), rounds=True)
 
     def convolution(self):
         if self.chance(0.3) or not any(self.scope[name].dim() == 4 for name in self.names):
@@ -303,7 +305,9 @@ class Writer:
             learned = f"{vector()}, {vector()}, {self.chance(0.6 if self.has_grads else 0.2)}"
             expression = f"F.batch_norm({expression}, {mean}, {variance}, {learned}, eps=0.1)"
         expression = self.activation(expression + self.pick(["", "", f" + {x}" * (channels == t.shape[1])]))
-        pools = ["{}", "{}", "F.max_pool2d({}, 2)", "F.max_pool2d({}, 3, 2, 1)", "F.avg_pool2d({}, 2)"]
+        # The data are round numbers, so windows have exact ties, which rounding would break and move a gradient.
+        apart = "(lambda y: y + sorus.rand(y.shape, dtype=y.dtype))({})" if self.has_grads and side == 3 else "{}"
+        pools = ["{}", "{}", f"F.max_pool2d({apart}, 2)", f"F.max_pool2d({apart}, 3, 2, 1)", "F.avg_pool2d({}, 2)"]
         self.emit(self.pick([*pools, "F.adaptive_avg_pool2d({}, 1)"]).format(expression), rounds=True)
 
     def nested(self):

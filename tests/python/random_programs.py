@@ -114,7 +114,8 @@ def describe(tensors):
     """All but the values. Tensors that share a storage, or are one object, name the first of them."""
     storages, objects, described = {}, {}, {}
     for name, t in tensors.items():
-        place = (t.stride(), storages.setdefault(storage_of(t), name), t.storage_offset()) if t.numel() else ()
+        strides = [stride for size, stride in zip(t.shape, t.stride()) if size > 1]
+        place = (strides, storages.setdefault(storage_of(t), name), t.storage_offset()) if t.numel() else ()
         described[name] = (tuple(t.shape), t.dtype, t.requires_grad, objects.setdefault(id(t), name), *place)
     return described
 

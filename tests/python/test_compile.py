@@ -455,6 +455,12 @@ def test_a_tally_is_reported():
     assert calls == [1]
 
 
+def test_the_gradient_of_sorting_nothing():
+    x = sorus.zeros(0, 4, requires_grad=True)
+    sorus.compile(lambda x: x.sort(1).values.sum().backward(), fullgraph=True)(x)
+    assert x.grad.shape == (0, 4)
+
+
 def test_bad_input():
     with pytest.raises(TypeError, match="function or a module"):
         sorus.compile(3)

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import gc
 import random
 import sys
 import types
@@ -280,3 +281,18 @@ def test_a_computed_attribute_name_does_not_lead_through_all_that_is_installed()
     for _ in range(2):
         assert compiled(sorus.ones(1, 1), ["T"]).item() == 2
     assert compiled.stats().replays == 1
+
+
+def test_what_the_garbage_collector_runs_is_no_part_of_the_function():
+    state = {"sweeps": 0}
+
+    def count(*_):
+        state["sweeps"] = state["sweeps"] * 1 + 1
+
+    compiled = sorus.compile(lambda x: ([[] for _ in range(5000)], x + 1)[1])
+    gc.callbacks.append(count)
+    try:
+        compiled(sorus.ones(1)), compiled(sorus.ones(1))
+    finally:
+        gc.callbacks.remove(count)
+    assert state["sweeps"] > 0 and compiled.stats().replays == 1

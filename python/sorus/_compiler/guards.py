@@ -6,6 +6,7 @@ record those `places`, and `impurity` notes what cannot be recorded.
 
 from __future__ import annotations
 
+import gc
 import sys
 import threading
 from collections.abc import Iterable, Iterator
@@ -126,7 +127,7 @@ class Collector:
     def __init__(self, roots: Iterable[Any], given: Iterable[Any] = ()) -> None:
         self._scope = self._whole = _Scope(None, {})
         self._treatments: dict[int, tuple[str | None, dict[str, Any]]] = {}
-        self._is_paused = False
+        self._is_paused = self._is_sweeping = False
         self._skipped: FrameType | None = None
         self._has_seen_events = False
         self._outer: Collector | None = None
@@ -141,8 +142,19 @@ class Collector:
         self._outer, _active.collector = _active.collector, self
         self._profiler = sys.getprofile()
         self._forward = self._profiler if callable(self._profiler) else None
+        gc.callbacks.insert(0, self._before_sweep)
+        gc.callbacks.append(self._after_sweep)
         sys.setprofile(self._on_event)
         return self
+
+    def _before_sweep(self, phase: str, _: object) -> None:
+        """What the garbage collector calls, such as other callbacks and finalizers, is no part of the function."""
+        if phase == "start" and _active.collector is self:
+            self._is_sweeping = True
+
+    def _after_sweep(self, phase: str, _: object) -> None:
+        if phase == "stop":
+            self._is_sweeping = False
 
     def __exit__(self, *_: object) -> None:
         is_intact = sys.getprofile() == self._on_event
@@ -150,6 +162,7 @@ class Collector:
             sys.setprofile(self._forward)
             if self._forward is None and hasattr(self._profiler, "enable"):  # cProfile, before Python 3.12
                 self._profiler.enable()
+        gc.callbacks[:] = [each for each in gc.callbacks if getattr(each, "__self__", None) is not self]
         _active.collector, self._outer, self._profiler, self._forward = self._outer, None, None, None
         if not (is_intact and self._has_seen_events):
             self._whole.walk.outside.note("a profiler or debugger that hid what the function read")
@@ -265,7 +278,7 @@ class Collector:
                     self._skipped = None
                     if type(argument) is ModuleType:
                         self._scope.frames.add_root(argument, argument.__name__)
-            elif not self._is_paused and (event == "call" or event == "c_call"):
+            elif not (self._is_paused or self._is_sweeping) and (event == "call" or event == "c_call"):
                 self._on_call(frame, argument)
         except Exception as error:  # it would be raised in the user's code, which has done nothing wrong
             self._scope.walk.outside.note(f"state that could not be inspected ({type(error).__name__}: {error})")
