@@ -23,7 +23,8 @@ RANK = {folder: rank for rank, layer in enumerate(LAYERS) for folder in layer}
 PUBLIC_LAYER = {folder: folder for folder in RANK} | {
     "stream": "runtime",
     "print": "ops",
-    "compile": "executor", "library": "ops",
+    "compile": "executor",
+    "library": "ops",
     "sorus": "nn",
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)')

@@ -149,7 +149,8 @@ void run(const Arguments& arguments) {
   const double eager_rate = eager_speed(train_set);
   nn::Sequential model = make_model();
   const double rate = train(model, train_set, arguments.epochs);
-  std::printf("Speed on %d threads: %.0f images/s eager, %.0f images/s compiled\n", get_num_threads(), eager_rate, rate);
+  std::printf("Speed on %d threads: %.0f images/s eager, %.0f images/s compiled\n", get_num_threads(), eager_rate,
+              rate);
   std::printf("Test accuracy: %.2f%%\n", 100 * accuracy(model, test_set));
   save(model.state_dict(), arguments.output);
   std::printf("Saved the weights to %s\n", arguments.output.c_str());

@@ -150,9 +150,11 @@ Tensor from_capsule(nb::handle capsule) {
 }
 
 nb::object to_numpy(const Tensor& tensor) {
-  SORUS_CHECK(!needs_grad(tensor), "numpy: can't call numpy() on a tensor that requires grad; use tensor.detach().numpy()");
+  SORUS_CHECK(!needs_grad(tensor),
+              "numpy: can't call numpy() on a tensor that requires grad; use tensor.detach().numpy()");
   SORUS_CHECK_AS(TypeError, !tensor.is_meta(), "numpy: a meta tensor has no data");
-  SORUS_CHECK_AS(TypeError, tensor.dtype() != DType::BFloat16, "numpy: NumPy has no bfloat16; convert it with float() first");
+  SORUS_CHECK_AS(TypeError, tensor.dtype() != DType::BFloat16,
+                 "numpy: NumPy has no bfloat16; convert it with float() first");
   void* data = host_share("numpy", tensor);
   SmallVector<size_t, 6> sizes;
   for (const int64_t size : tensor.sizes()) sizes.push_back(size);
@@ -162,8 +164,9 @@ nb::object to_numpy(const Tensor& tensor) {
   // Given a null address, NumPy would allocate for itself and ignore the strides.
   static double nothing = 0;
   const auto make = [&]<class... Traits>() {
-    return nb::ndarray<nb::numpy, Traits...>(data ? data : &nothing, sizes.size(), sizes.data(), owner, tensor.strides().data(),
-                                             dlpack_dtype(tensor.dtype())).cast();
+    return nb::ndarray<nb::numpy, Traits...>(data ? data : &nothing, sizes.size(), sizes.data(), owner,
+                                             tensor.strides().data(), dlpack_dtype(tensor.dtype()))
+        .cast();
   };
   return storage->read_only ? nb::object(make.operator()<nb::ro>()) : nb::object(make.operator()<>());
 }
@@ -175,7 +178,8 @@ const Section kSection([](nb::module_& module) {
     return versioned ? export_capsule<ManagedVersioned>(tensor) : export_capsule<Managed>(tensor);
   });
   module.def("to_numpy", to_numpy);
-  module.def("data_ptr", [](const Tensor& tensor) { return reinterpret_cast<uintptr_t>(host_share("data_ptr", tensor)); });
+  module.def("data_ptr",
+             [](const Tensor& tensor) { return reinterpret_cast<uintptr_t>(host_share("data_ptr", tensor)); });
 });
 
 }  // namespace

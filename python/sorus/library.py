@@ -1,4 +1,4 @@
-"""Ops of your own. A compiled function does not look inside one: it takes the shapes from a rule, and calls the kernel."""
+"""Ops of your own. A compiled function takes their shapes from a rule, and calls their kernels."""
 
 from __future__ import annotations
 
@@ -39,7 +39,9 @@ class CustomOpDef:
         self._fake = fn
         return fn
 
-    def register_autograd(self, backward: Callable[..., Any], /, *, setup_context: Callable[..., Any] | None = None) -> None:
+    def register_autograd(
+        self, backward: Callable[..., Any], /, *, setup_context: Callable[..., Any] | None = None
+    ) -> None:
         """`setup_context(ctx, inputs, output)` saves what `backward(ctx, *grads)` needs for the inputs' gradients."""
         if self._mutated:
             raise RuntimeError(f"{self._name}: an op that mutates its arguments cannot have a gradient")
@@ -54,9 +56,13 @@ class CustomOpDef:
             with no_grad():
                 return self._forward(bound.args, bound.kwargs, mutated)
         if mutated:
-            raise RuntimeError(f"{self._name}: an op that mutates its arguments cannot take a tensor that requires grad")
+            raise RuntimeError(
+                f"{self._name}: an op that mutates its arguments cannot take a tensor that requires grad"
+            )
         if sum(needs_grad) != sum(isinstance(x, Tensor) and x.requires_grad for x in bound.args):
-            raise NotImplementedError(f"{self._name}: only a positional tensor can have a gradient, not one in a list or by keyword")
+            raise NotImplementedError(
+                f"{self._name}: only a positional tensor can have a gradient, not one in a list or by keyword"
+            )
         return _Differentiable.apply(self, bound.kwargs, *bound.args)
 
     def _forward(self, args: tuple[Any, ...], kwargs: dict[str, Any], mutated: list[Tensor]) -> Any:
@@ -66,7 +72,9 @@ class CustomOpDef:
         if not is_meta and not _C.is_compiling():
             return self._call_kernel(arguments, inputs)
         models: list[Tensor] = []
-        results = Structure(self._infer(*map_tensors(lambda x: _ops.empty_like(x, device="meta"), (args, kwargs))), models)
+        results = Structure(
+            self._infer(*map_tensors(lambda x: _ops.empty_like(x, device="meta"), (args, kwargs))), models
+        )
         if is_meta:
             return results.fill(models)
 

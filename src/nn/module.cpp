@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "core/watcher.h"
 #include "core/check.h"
+#include "core/watcher.h"
 #include "dispatch/dispatch.h"
 #include "sorus/autograd.h"
 #include "sorus/nn/utils.h"

@@ -3,8 +3,8 @@
 #include <map>
 #include <mutex>
 
-#include "core/intern.h"
 #include "core/check.h"
+#include "core/intern.h"
 #include "dispatch/recorder.h"
 #include "ops/host_call.h"
 #include "sorus/autocast.h"
@@ -33,7 +33,8 @@ class OpRoutine final : public Routine {
       sources.push_back(borrow(launch.inputs[index], inputs[index]));
       if (inputs[index].present) impl(sources.back()).storage->read_only = true;
     }
-    for (size_t index = 0; index < outputs.size(); ++index) targets.push_back(borrow(launch.outputs[index], outputs[index]));
+    for (size_t index = 0; index < outputs.size(); ++index)
+      targets.push_back(borrow(launch.outputs[index], outputs[index]));
     op_->kernel(sources, targets);
   }
 
@@ -51,7 +52,8 @@ std::vector<Tensor> forward(const std::shared_ptr<const Named>& op, TensorList g
     models.push_back(tensor.defined() ? allocate(routine->inputs.back(), kMeta) : Tensor());
     if (tensor.defined()) device = tensor.device();
   }
-  for (const Tensor& model : op->shape(models)) routine->outputs.push_back(Layout::contiguous(model.dtype(), model.sizes()));
+  for (const Tensor& model : op->shape(models))
+    routine->outputs.push_back(Layout::contiguous(model.dtype(), model.sizes()));
   const OpScope scope(intern(op->name));
   const Outputs outputs = run_routine(prim::custom_op, routine, inputs, device);
   return {outputs.begin(), outputs.end()};
@@ -85,7 +87,8 @@ CustomOp custom_op(const std::string& name, OpDefinition definition) {
   const size_t colons = name.find("::");
   SORUS_CHECK_AS(ValueError, colons != std::string::npos && colons > 0 && colons + 2 < name.size(),
                  "custom_op: expected a name such as 'mylib::swish', got '{}'", name);
-  SORUS_CHECK_AS(ValueError, definition.shape && definition.kernel, "custom_op: {} needs a shape rule and a kernel", name);
+  SORUS_CHECK_AS(ValueError, definition.shape && definition.kernel, "custom_op: {} needs a shape rule and a kernel",
+                 name);
   CustomOp op(std::make_shared<const CustomOp::State>(CustomOp::State{{std::move(definition), name}}));
   const std::lock_guard lock(registry_mutex());
   registry().insert_or_assign(name, op);

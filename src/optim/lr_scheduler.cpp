@@ -6,9 +6,9 @@
 #include <numbers>
 #include <tuple>
 
+#include "core/check.h"
 #include "dispatch/recorder.h"
 #include "ops/host_call.h"
-#include "core/check.h"
 
 namespace sorus::optim {
 namespace {

@@ -5,9 +5,9 @@
 #include <set>
 #include <type_traits>
 
-#include "dispatch/recorder.h"
 #include "core/check.h"
 #include "dispatch/dispatch.h"
+#include "dispatch/recorder.h"
 #include "ops/optimizer_updates.h"
 #include "sorus/nn/utils.h"
 #include "sorus/ops/copy.h"
@@ -346,12 +346,14 @@ void BasicOptimizer<Options>::watch() const {
     const auto same_state = [](const State& x, const State& y) { return std::ranges::equal(x, y, &Tensor::is_same); };
     return switches(a.options) == switches(b.options) && std::ranges::equal(a.states, b.states, same_state);
   };
-  watcher->assumes({identity_.watch(), [this, is_same, groups = groups_] { return std::ranges::equal(groups_, groups, is_same); }});
+  watcher->assumes(
+      {identity_.watch(), [this, is_same, groups = groups_] { return std::ranges::equal(groups_, groups, is_same); }});
 }
 
 template <class Options>
 void BasicOptimizer<Options>::zero_grad(bool set_to_none) {
-  if (watcher) watcher->assumes({identity_.watch(), [this, count = groups_.size()] { return groups_.size() == count; }});
+  if (watcher)
+    watcher->assumes({identity_.watch(), [this, count = groups_.size()] { return groups_.size() == count; }});
   for (const Group& group : groups_) nn::utils::zero_grad(group.params, set_to_none);
 }
 
