@@ -163,7 +163,7 @@ void Tracer::number_bound_buffers_first() {
   };
   std::vector<BufferId> order(buffers.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, rank);
+  std::ranges::sort(order, {}, [&](BufferId id) { return std::pair(rank(id), id); });
 
   if (mode_ == Mode::Running) results_.emplace();
   std::vector<BufferId> numbers(buffers.size());

@@ -88,7 +88,7 @@ void Event::synchronize() const {
 
 double Event::elapsed_time(const Event& end) const {
   const Event first = *this;
-  const Event last = end;
+  const Event last = end;  // NOLINT(performance-unnecessary-copy-initialization): a thread may record it meanwhile
   SORUS_CHECK(first.mark_ && last.mark_, "elapsed_time: both events must have been recorded");
   first.synchronize();
   last.synchronize();

@@ -69,7 +69,8 @@ def _is_installed_code(value: Any, info: Class, namespace: Any) -> bool:
 
 def _may_mean(access: Access, origin: str, value: Any, info: Class, namespace: Any) -> bool:
     if access is ALL_ATTRIBUTES:
-        return not (info.is_tensor or _is_installed_code(value, info, namespace))
+        is_named_tuple = issubclass(info.cls, tuple) and type(namespace) is tuple  # whose fields have escaped with it
+        return not (info.is_tensor or is_named_tuple or _is_installed_code(value, info, namespace))
     name: Any = access.links[0]
     if name in namespace:
         # `optimizer.step()` says nothing about a counter that another object calls `step`.

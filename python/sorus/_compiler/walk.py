@@ -22,7 +22,7 @@ from sorus._compiler.accesses import CALL, GROW, READ, STORE, TALLY, WHOLE, Acce
 from sorus._compiler.classes import Class
 from sorus._compiler.impurity import Outside
 from sorus._compiler.loose import ALL_ATTRIBUTES, Loose
-from sorus._compiler.origins import LIBRARY, USER, origin_of_namespace
+from sorus._compiler.origins import LIBRARY, USER, is_installed, origin_of_namespace
 from sorus._compiler.places import ABSENT, CONTENTS, Place
 from sorus._compiler.reach import PLAIN
 from sorus._compiler.snapshot import Snapshot, is_countable
@@ -293,6 +293,8 @@ class Walk:
         cls = type(value)
         if cls is FunctionType:
             self.functions.append(value)
+            if not value.__dict__ and is_installed(value.__globals__):  # registries hold hundreds of these
+                return
         elif cls is CellType:
             self.read(self.snapshot.take(places.Cell, value, None, path))
         elif id(value) in self._groups:
