@@ -20,7 +20,8 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
 find_program(SORUS_CCACHE ccache)
 if(SORUS_CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${SORUS_CCACHE})
+  # Without this setting it caches nothing that uses a precompiled header.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros ${SORUS_CCACHE})
 endif()
 
 include(cmake/dependencies.cmake)
@@ -39,6 +40,9 @@ set_target_properties(sorus PROPERTIES
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR} INSTALL_RPATH "$ORIGIN")
 target_include_directories(sorus PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
 target_compile_features(sorus PUBLIC cxx_std_20)
+# Parsing the standard library would take a third of the build.
+target_precompile_headers(sorus PRIVATE <algorithm> <array> <atomic> <cmath> <functional> <map> <memory> <mutex>
+  <numeric> <optional> <set> <span> <stdexcept> <string> <unordered_map> <unordered_set> <variant> <vector>)
 # Contraction stays off so that a vector loop and its tail round alike; kernels ask for fused multiply-adds by name.
 target_compile_options(sorus PRIVATE -fno-semantic-interposition -fno-math-errno -ffp-contract=off)
 # Kernels are built for AVX-512, AVX2, NEON and the baseline only.
