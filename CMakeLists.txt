@@ -32,35 +32,44 @@ if(SORUS_SANITIZE)
   add_link_options(-fsanitize=${SORUS_SANITIZE})
 endif()
 
-# Kernels and schema rows register themselves when the library loads, so it is always a shared library.
+# Only what include/sorus declares is visible outside a library. The extension module and the tests use the rest, so
+# they link these objects themselves.
 file(GLOB_RECURSE sorus_sources CONFIGURE_DEPENDS src/*.cpp)
-add_library(sorus SHARED ${sorus_sources})
-add_library(sorus::sorus ALIAS sorus)
-set_target_properties(sorus PROPERTIES
-  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR} INSTALL_RPATH "$ORIGIN")
-target_include_directories(sorus PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
-target_compile_features(sorus PUBLIC cxx_std_20)
-# Parsing the standard library would take a third of the build.
-target_precompile_headers(sorus PRIVATE <algorithm> <array> <atomic> <cmath> <functional> <map> <memory> <mutex>
-  <numeric> <optional> <set> <span> <stdexcept> <string> <unordered_map> <unordered_set> <variant> <vector>)
+add_library(sorus_objects OBJECT ${sorus_sources})
+set_target_properties(sorus_objects PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+target_include_directories(sorus_objects PUBLIC include src)
+# Parsing these would take half of the build.
+target_precompile_headers(sorus_objects PRIVATE <algorithm> <array> <atomic> <bit> <cmath> <cstring> <functional>
+  <limits> <map> <memory> <mutex> <numeric> <optional> <set> <span> <stdexcept> <string> <unordered_map> <unordered_set>
+  <variant> <vector>)
 # Contraction stays off so that a vector loop and its tail round alike; kernels ask for fused multiply-adds by name.
-target_compile_options(sorus PRIVATE -fno-semantic-interposition -fno-math-errno -ffp-contract=off)
+target_compile_options(sorus_objects PRIVATE -fno-semantic-interposition -fno-math-errno -ffp-contract=off)
 # Kernels are built for AVX-512, AVX2, NEON and the baseline only.
 set(unused_targets "HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128")
 if(NOT hwy_VERSION VERSION_EQUAL 1.0.3)
   string(APPEND unused_targets "|(HWY_AVX3-1)")  # later releases keep adding variants of AVX-512, in the lower bits
 endif()
-target_compile_definitions(sorus PRIVATE "HWY_DISABLED_TARGETS=(${unused_targets})")
-target_link_libraries(sorus PRIVATE hwy::hwy fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB Threads::Threads)
+target_compile_definitions(sorus_objects PRIVATE "HWY_DISABLED_TARGETS=(${unused_targets})")
+target_link_libraries(sorus_objects PRIVATE hwy::hwy fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB Threads::Threads)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
-  target_link_options(sorus PRIVATE LINKER:-Bsymbolic-functions)
-  # A missing definition fails the link, unless a sanitizer's runtime comes with the program.
-  if(NOT SORUS_SANITIZE)
-    target_link_options(sorus PRIVATE LINKER:--no-undefined)
-  endif()
+  target_link_options(sorus_objects INTERFACE LINKER:-Bsymbolic-functions)
 endif()
 
-if(NOT SKBUILD)
+set(sorus_abi ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+add_library(sorus SHARED)
+add_library(sorus::sorus ALIAS sorus)
+set_target_properties(sorus PROPERTIES SOVERSION ${sorus_abi} INSTALL_RPATH "$ORIGIN")
+target_include_directories(sorus INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(sorus INTERFACE cxx_std_20)
+target_link_libraries(sorus PRIVATE sorus_objects)
+# A missing definition fails the link, unless a sanitizer's runtime comes with the program.
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT SORUS_SANITIZE)
+  target_link_options(sorus PRIVATE LINKER:--no-undefined)
+endif()
+
+if(SKBUILD)
+  set_target_properties(sorus PROPERTIES EXCLUDE_FROM_ALL ON)
+else()
   set_target_properties(sorus PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   include(cmake/install.cmake)
 endif()

@@ -8,8 +8,13 @@ endif()
 
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_C NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
-target_include_directories(_C PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(_C PRIVATE sorus)
+target_link_libraries(_C PRIVATE sorus_objects)
+target_precompile_headers(_C PRIVATE <algorithm> <functional> <memory> <mutex> <optional> <span> <string> <variant>
+  <vector>)
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  # The module holds the whole library, and answers to its name so that a library of custom ops loads no second copy.
+  target_link_options(_C PRIVATE LINKER:-soname,libsorus.so.${sorus_abi})
+endif()
 
 if(NOT SKBUILD)
   # Beside the package's source, so that `PYTHONPATH=python` runs a build in place.
@@ -21,7 +26,6 @@ endif()
 # links, so each file takes the name that the loader looks for.
 set_target_properties(_C PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
 install(TARGETS _C LIBRARY DESTINATION sorus)
-install(TARGETS sorus LIBRARY DESTINATION sorus/lib NAMELINK_SKIP)
 foreach(library IN ITEMS hwy::hwy fmt::fmt)
   get_target_property(type ${library} TYPE)
   if(type STREQUAL "SHARED_LIBRARY")

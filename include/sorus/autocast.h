@@ -4,6 +4,7 @@
 
 #include "sorus/dtype.h"
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 /// The dtype in which the calling thread runs products, convolutions and attention, if autocast is on.
@@ -24,3 +25,4 @@ class Autocast {
 };
 
 }  // namespace sorus
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 
 #include "sorus/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 /// Whether the calling thread's ops are recorded for backward.
@@ -89,3 +90,4 @@ std::vector<Tensor> checkpoint(const TensorFunction& function, TensorList inputs
 
 }  // namespace autograd
 }  // namespace sorus
+#pragma GCC visibility pop

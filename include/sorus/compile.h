@@ -23,6 +23,7 @@
 #include "sorus/autograd.h"
 #include "sorus/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 using autograd::TensorFunction;
@@ -138,3 +139,4 @@ std::vector<Tensor> while_loop(const std::function<Tensor(TensorList carried)>& 
                                TensorList carried);
 
 }  // namespace sorus
+#pragma GCC visibility pop

@@ -13,6 +13,7 @@
 #include "sorus/generator.h"
 #include "sorus/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace sorus::data {
 
 /// The fields of one example, such as an image and its label, or of a batch.
@@ -141,3 +142,4 @@ class DataLoader {
 Tensor read_idx(const std::string& path);
 
 }  // namespace sorus::data
+#pragma GCC visibility pop

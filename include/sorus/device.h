@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 /// `Meta` tensors have shapes, strides and dtypes but no data.
@@ -28,3 +29,4 @@ Device get_default_device();
 void set_default_device(Device device);
 
 }  // namespace sorus
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <type_traits>
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 enum class DType : uint8_t { Bool, UInt8, Int8, Int16, Int32, Int64, Float16, BFloat16, Float32, Float64 };
@@ -52,3 +53,4 @@ constexpr DType dtype_of() {
 }
 
 }  // namespace sorus
+#pragma GCC visibility pop

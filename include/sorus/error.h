@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 /// The base of all that Sorus throws; `RuntimeError` in Python. A message starts with the op's name.
@@ -47,3 +48,4 @@ class IoError : public Error {
 };
 
 }  // namespace sorus
+#pragma GCC visibility pop

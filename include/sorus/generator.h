@@ -4,6 +4,7 @@
 
 #include "sorus/detail/ref.h"
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 namespace detail {
@@ -41,3 +42,4 @@ const Generator& default_generator();
 inline void manual_seed(uint64_t seed) { default_generator().manual_seed(seed); }
 
 }  // namespace sorus
+#pragma GCC visibility pop

@@ -13,6 +13,7 @@
 
 #include "sorus/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace sorus {
 namespace io {
 
@@ -141,3 +142,4 @@ void save(const io::Value& value, const std::string& path);
 io::Value load(const std::string& path, const io::LoadOptions& options = {});
 
 }  // namespace sorus
+#pragma GCC visibility pop

@@ -9,6 +9,7 @@
 #include "sorus/autograd.h"
 #include "sorus/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace sorus::library {
 
 struct OpDefinition {
@@ -42,3 +43,4 @@ CustomOp custom_op(const std::string& name, OpDefinition definition);
 CustomOp find_op(const std::string& name);
 
 }  // namespace sorus::library
+#pragma GCC visibility pop

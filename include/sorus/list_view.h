@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <initializer_list>
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 /// A read-only view of consecutive elements, for parameters. Unlike C++20's `std::span` it also binds to a braced
@@ -43,3 +44,4 @@ class ListView {
 };
 
 }  // namespace sorus
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include "sorus/list_view.h"
 
+#pragma GCC visibility push(default)
 namespace sorus::memory {
 
 /// The CPU pool, which holds all tensors and workspaces apart from memory that the caller owns.
@@ -54,3 +55,4 @@ struct OffsetOptions {
 std::vector<int64_t> plan_offsets(ListView<Interval> buffers, const OffsetOptions& options = {});
 
 }  // namespace sorus::memory
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 /// How `to_string` and `operator<<` print a tensor. The options are shared by all threads.
@@ -20,3 +21,4 @@ PrintOptions get_print_options();
 void set_print_options(const PrintOptions& options);
 
 }  // namespace sorus
+#pragma GCC visibility pop

@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 /// The threads that one CPU kernel may use, the caller among them. The default is `SORUS_NUM_THREADS`, else
@@ -16,3 +17,4 @@ void set_num_threads(int count);
 std::string_view cpu_instruction_set();
 
 }  // namespace sorus
+#pragma GCC visibility pop

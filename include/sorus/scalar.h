@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstdint>
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 /// A bool, an integer or a floating-point number that is not a tensor. Its kind takes part in type promotion.
@@ -37,3 +38,4 @@ class Scalar {
 };
 
 }  // namespace sorus
+#pragma GCC visibility pop

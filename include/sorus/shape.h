@@ -6,6 +6,7 @@
 #include "sorus/detail/small_vector.h"
 #include "sorus/list_view.h"
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 /// The most dimensions that a tensor may have.
@@ -40,3 +41,4 @@ enum class MemoryFormat : uint8_t { Contiguous, Preserve, ChannelsLast, Channels
 enum class StorageFormat : uint8_t { Strided };
 
 }  // namespace sorus
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 
 #include "sorus/device.h"
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 namespace detail {
@@ -77,3 +78,4 @@ class StreamGuard {
 void synchronize();
 
 }  // namespace sorus
+#pragma GCC visibility pop

@@ -13,6 +13,7 @@
 #include "sorus/scalar.h"
 #include "sorus/shape.h"
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 namespace detail {
@@ -140,3 +141,4 @@ std::string to_string(const Tensor& tensor);
 std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);
 
 }  // namespace sorus
+#pragma GCC visibility pop

@@ -1,9 +1,9 @@
 file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(sorus_tests ${test_sources})
-target_include_directories(sorus_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 # The tests' own code needs no speed, and GoogleTest's macros are slow to optimise.
 target_compile_options(sorus_tests PRIVATE -O0)
-target_link_libraries(sorus_tests PRIVATE sorus GTest::gtest_main)
+target_link_libraries(sorus_tests PRIVATE sorus_objects GTest::gtest_main)
+target_precompile_headers(sorus_tests PRIVATE <gtest/gtest.h>)
 add_test(NAME sorus_tests COMMAND sorus_tests)
 
 # Programs that the Python tests run. They see only the public headers.

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#pragma GCC visibility push(default)
 namespace sorus::detail {
 
 /// As a member, it lets a compiled plan find out that its owner is no longer at the address that the plan knows.
@@ -21,3 +22,4 @@ class Identity {
 };
 
 }  // namespace sorus::detail
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <utility>
 
+#pragma GCC visibility push(default)
 namespace sorus::detail {
 
 /// The base of objects that carry their own reference count. A new object starts at one.
@@ -74,3 +75,4 @@ class Ref {
 };
 
 }  // namespace sorus::detail
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 
 #include "sorus/list_view.h"
 
+#pragma GCC visibility push(default)
 namespace sorus::detail {
 
 /// A vector that holds up to `N` elements without allocating.
@@ -128,3 +129,4 @@ class SmallVector {
 };
 
 }  // namespace sorus::detail
+#pragma GCC visibility pop

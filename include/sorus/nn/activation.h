@@ -4,6 +4,7 @@
 #include "sorus/nn/module.h"
 #include "sorus/ops/activation.h"
 
+#pragma GCC visibility push(default)
 namespace sorus::nn {
 
 // clang-format off
@@ -60,3 +61,4 @@ class Dropout2d : public Dropout {
 };
 
 }  // namespace sorus::nn
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 
 #include "sorus/nn/module.h"
 
+#pragma GCC visibility push(default)
 namespace sorus::nn {
 
 /// Modules named "0", "1" and so on. Iterate with `for (M& module : list)`.
@@ -83,3 +84,4 @@ class Sequential : public Layer {
 };
 
 }  // namespace sorus::nn
+#pragma GCC visibility pop

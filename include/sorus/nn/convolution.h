@@ -6,6 +6,7 @@
 #include "sorus/ops/convolution.h"
 #include "sorus/ops/shape.h"
 
+#pragma GCC visibility push(default)
 namespace sorus::nn {
 
 /// One integer for every spatial dimension, or one for each: `3` or `{3, 5}`.
@@ -70,3 +71,4 @@ using ConvTranspose1d = ConvTranspose<1>;
 using ConvTranspose2d = ConvTranspose<2>;
 
 }  // namespace sorus::nn
+#pragma GCC visibility pop

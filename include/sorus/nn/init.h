@@ -3,6 +3,7 @@
 
 #include "sorus/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace sorus::nn::init {
 
 enum class Nonlinearity : uint8_t { Linear, Sigmoid, Tanh, ReLU, LeakyReLU, SELU };
@@ -34,3 +35,4 @@ const Tensor& kaiming_normal_(const Tensor& tensor, const KaimingOptions& option
 const Tensor& orthogonal_(const Tensor& tensor, double gain = 1);
 
 }  // namespace sorus::nn::init
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 #include "sorus/nn/module.h"
 #include "sorus/ops/indexing.h"
 
+#pragma GCC visibility push(default)
 namespace sorus::nn {
 
 struct LinearOptions {
@@ -32,3 +33,4 @@ class Embedding : public Layer {
 };
 
 }  // namespace sorus::nn
+#pragma GCC visibility pop

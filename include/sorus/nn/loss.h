@@ -5,6 +5,7 @@
 #include "sorus/nn/module.h"
 #include "sorus/ops/loss.h"
 
+#pragma GCC visibility push(default)
 namespace sorus::nn {
 
 /// A module that is called with an input and a target.
@@ -36,3 +37,4 @@ struct BCEWithLogitsLoss : Loss { explicit BCEWithLogitsLoss(const BCEWithLogits
 // clang-format on
 
 }  // namespace sorus::nn
+#pragma GCC visibility pop

@@ -22,6 +22,7 @@
 #include "sorus/io.h"
 #include "sorus/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace sorus::nn {
 
 /// Things with their dotted paths, such as "encoder.0.weight".
@@ -178,3 +179,4 @@ class Lambda : public Layer {
 };
 
 }  // namespace sorus::nn
+#pragma GCC visibility pop

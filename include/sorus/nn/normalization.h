@@ -4,6 +4,7 @@
 
 #include "sorus/nn/module.h"
 
+#pragma GCC visibility push(default)
 namespace sorus::nn {
 
 struct BatchNormOptions {
@@ -90,3 +91,4 @@ class GroupNorm : public Layer {
 };
 
 }  // namespace sorus::nn
+#pragma GCC visibility pop

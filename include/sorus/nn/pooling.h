@@ -4,6 +4,7 @@
 #include "sorus/nn/module.h"
 #include "sorus/ops/interpolate.h"
 
+#pragma GCC visibility push(default)
 namespace sorus::nn {
 
 struct MaxPoolOptions {
@@ -35,3 +36,4 @@ struct Upsample : Lambda { explicit Upsample(const InterpolateOptions& options);
 // clang-format on
 
 }  // namespace sorus::nn
+#pragma GCC visibility pop

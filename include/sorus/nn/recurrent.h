@@ -9,6 +9,7 @@
 #include "sorus/nn/module.h"
 #include "sorus/ops/recurrent.h"
 
+#pragma GCC visibility push(default)
 namespace sorus::nn {
 
 struct RNNOptions {
@@ -68,3 +69,4 @@ class GRU : public RNNBase<Tensor> {
 };
 
 }  // namespace sorus::nn
+#pragma GCC visibility pop

@@ -11,6 +11,7 @@
 #include "sorus/nn/normalization.h"
 #include "sorus/ops/activation.h"
 
+#pragma GCC visibility push(default)
 namespace sorus::nn {
 
 /// What a query may not attend to; the masks that are set all apply. A bool mask is true where attention is forbidden,
@@ -151,3 +152,4 @@ class TransformerDecoder : public Decoder {
 };
 
 }  // namespace sorus::nn
+#pragma GCC visibility pop

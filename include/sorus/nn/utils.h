@@ -2,6 +2,7 @@
 
 #include "sorus/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace sorus::nn::utils {
 
 /// Scales the gradients so that their norm, taken as one vector, is at most `max_norm`. Returns the norm they had.
@@ -12,3 +13,4 @@ void clip_grad_value_(TensorList parameters, double clip_value);
 void zero_grad(TensorList parameters, bool set_to_none = true);
 
 }  // namespace sorus::nn::utils
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 
 #include "sorus/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 enum class GeluApproximation : uint8_t { None, Tanh };
@@ -34,3 +35,4 @@ Tensor threshold(const Tensor& input, Scalar threshold, Scalar value);
 Tensor glu(const Tensor& input, int64_t dim = -1);
 
 }  // namespace sorus
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 
 #include "sorus/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 struct AttentionOptions {
@@ -23,3 +24,4 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
                                     const AttentionOptions& options = {});
 
 }  // namespace sorus
+#pragma GCC visibility pop

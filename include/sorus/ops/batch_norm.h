@@ -2,6 +2,7 @@
 
 #include "sorus/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 /// Normalises each channel (dimension 1). In training it uses the batch's statistics, and updates the running ones in
@@ -15,3 +16,4 @@ Tensor instance_norm(const Tensor& input, const Tensor& running_mean = {}, const
                      double momentum = 0.1, double eps = 1e-5);
 
 }  // namespace sorus
+#pragma GCC visibility pop

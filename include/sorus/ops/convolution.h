@@ -4,6 +4,7 @@
 
 #include "sorus/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 /// Padding by name: none, or as much as keeps the input's size.
@@ -30,3 +31,4 @@ Tensor col2im(const Tensor& input, IntList output_size, IntList kernel_size, Int
               IntList stride = 1);
 
 }  // namespace sorus
+#pragma GCC visibility pop

@@ -2,6 +2,7 @@
 
 #include "sorus/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 /// Broadcasts `source` and converts its dtype.
@@ -18,3 +19,4 @@ Tensor to(const Tensor& input, DType dtype);
 Tensor to(const Tensor& input, const TensorOptions& options, bool copy = false);
 
 }  // namespace sorus
+#pragma GCC visibility pop

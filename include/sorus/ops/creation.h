@@ -10,6 +10,7 @@
 
 #include "sorus/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 Tensor empty(IntList sizes, const TensorOptions& options = {});
@@ -115,3 +116,4 @@ std::vector<T> to_vector(const Tensor& input) {
 }
 
 }  // namespace sorus
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 
 #include "sorus/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 /// Python's `start:stop:step`.
@@ -117,3 +118,4 @@ UniqueResult unique(const Tensor& input, std::optional<int64_t> dim = {});
 UniqueResult unique_consecutive(const Tensor& input, std::optional<int64_t> dim = {});
 
 }  // namespace sorus
+#pragma GCC visibility pop

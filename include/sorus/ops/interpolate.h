@@ -5,6 +5,7 @@
 
 #include "sorus/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 enum class InterpolateMode : uint8_t { Nearest, NearestExact, Linear, Bilinear, Bicubic, Trilinear, Area };
@@ -23,3 +24,4 @@ struct InterpolateOptions {
 Tensor interpolate(const Tensor& input, const InterpolateOptions& options);
 
 }  // namespace sorus
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 
 #include "sorus/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 Tensor matmul(const Tensor& input, const Tensor& other);
@@ -46,3 +47,4 @@ enum class CdistMode : uint8_t { ProductIfLarge, Product, Direct };
 Tensor cdist(const Tensor& x1, const Tensor& x2, double p = 2, CdistMode mode = CdistMode::ProductIfLarge);
 
 }  // namespace sorus
+#pragma GCC visibility pop

@@ -2,6 +2,7 @@
 
 #include "sorus/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 /// How the losses of single elements or samples are combined.
@@ -82,3 +83,4 @@ Tensor gaussian_nll_loss(const Tensor& input, const Tensor& target, const Operan
                          const GaussianNllOptions& options = {});
 
 }  // namespace sorus
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 
 #include "sorus/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 /// The dtype of `a + b`.
@@ -170,3 +171,4 @@ Tensor digamma(const Tensor& input);
 Tensor polygamma(int64_t n, const Tensor& input);
 
 }  // namespace sorus
+#pragma GCC visibility pop

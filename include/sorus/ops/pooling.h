@@ -8,6 +8,7 @@
 
 #include "sorus/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 Tensor max_pool1d(const Tensor& input, IntList kernel_size, IntList stride = {}, IntList padding = 0,
@@ -36,3 +37,4 @@ std::pair<Tensor, Tensor> adaptive_max_pool1d(const Tensor& input, IntList outpu
 std::pair<Tensor, Tensor> adaptive_max_pool2d(const Tensor& input, IntList output_size);
 
 }  // namespace sorus
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 #include "sorus/generator.h"
 #include "sorus/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 /// Uniform on [0, 1).
@@ -64,3 +65,4 @@ Tensor feature_alpha_dropout(const Tensor& input, double p = 0.5, bool training 
 Tensor gumbel_softmax(const Tensor& logits, double tau = 1, bool hard = false, int64_t dim = -1);
 
 }  // namespace sorus
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include "sorus/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 struct RecurrentOptions {
@@ -49,3 +50,4 @@ Tensor rnn_relu_cell(const Tensor& input, const Tensor& hx, const Tensor& w_ih, 
                      const Tensor& b_ih = {}, const Tensor& b_hh = {});
 
 }  // namespace sorus
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 
 #include "sorus/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 /// Integers and bools add up as int64.
@@ -72,3 +73,4 @@ Tensor trapezoid(const Tensor& y, const Operand& spacing = 1, int64_t dim = -1);
 Tensor cumulative_trapezoid(const Tensor& y, const Operand& spacing = 1, int64_t dim = -1);
 
 }  // namespace sorus
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include "sorus/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 Tensor cat(TensorList tensors, int64_t dim = 0);
@@ -60,3 +61,4 @@ Tensor pixel_unshuffle(const Tensor& input, int64_t downscale_factor);
 Tensor channel_shuffle(const Tensor& input, int64_t groups);
 
 }  // namespace sorus
+#pragma GCC visibility pop

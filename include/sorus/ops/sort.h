@@ -7,6 +7,7 @@
 
 #include "sorus/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 std::pair<Tensor, Tensor> sort(const Tensor& input, int64_t dim = -1, bool descending = false);
@@ -48,3 +49,4 @@ Tensor bucketize(const Operand& input, const Tensor& boundaries, const SearchOpt
 Tensor histc(const Tensor& input, int64_t bins = 100, double min = 0, double max = 0);
 
 }  // namespace sorus
+#pragma GCC visibility pop

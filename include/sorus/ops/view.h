@@ -6,6 +6,7 @@
 
 #include "sorus/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace sorus {
 
 /// A new tensor that views all of `input`.
@@ -74,3 +75,4 @@ const Tensor& resize_(const Tensor& tensor, IntList sizes);
 const Tensor& resize_as_(const Tensor& tensor, const Tensor& other);
 
 }  // namespace sorus
+#pragma GCC visibility pop

@@ -9,6 +9,7 @@
 #include "sorus/io.h"
 #include "sorus/optim/optimizer.h"
 
+#pragma GCC visibility push(default)
 namespace sorus::optim {
 
 struct Schedule {
@@ -137,3 +138,4 @@ class ReduceLROnPlateau {
 };
 
 }  // namespace sorus::optim
+#pragma GCC visibility pop

@@ -10,6 +10,7 @@
 #include "sorus/io.h"
 #include "sorus/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace sorus::optim {
 
 /// What code that works with any optimizer needs.
@@ -118,3 +119,4 @@ using AdamW = BasicOptimizer<AdamWOptions>;
 using RMSprop = BasicOptimizer<RMSpropOptions>;
 
 }  // namespace sorus::optim
+#pragma GCC visibility pop
