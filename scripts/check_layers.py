@@ -17,6 +17,7 @@ LAYERS = [
     ["graph"],
     ["executor"],
     ["nn", "optim", "data", "io"],
+    ["onnx"],
 ]
 RANK = {folder: rank for rank, layer in enumerate(LAYERS) for folder in layer}
 # The public headers that belong to a layer other than the first, by their name or folder under include/sorus.
@@ -25,7 +26,7 @@ PUBLIC_LAYER = {folder: folder for folder in RANK} | {
     "print": "ops",
     "compile": "executor",
     "library": "ops",
-    "sorus": "nn",
+    "sorus": "onnx",
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)')
 
