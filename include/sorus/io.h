@@ -1,12 +1,15 @@
-// Saving and loading weights and checkpoints as safetensors files, the same as Python's `sorus.save` and `sorus.load`.
+// Saving and loading weights and checkpoints, the same as Python's `sorus.save` and `sorus.load`.
 //
 //   save(io::Dict{{"model", model.state_dict()}, {"epoch", 3}}, "checkpoint.safetensors");
 //   model.load_state_dict(load("checkpoint.safetensors").at("model").as_dict());
 #pragma once
 
 #include <concepts>
+#include <cstddef>
 #include <initializer_list>
 #include <map>
+#include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -67,8 +70,8 @@ class Dict {
 class Value {
  public:
   /// `std::monostate` is None.
-  using Variant =
-      std::variant<std::monostate, bool, int64_t, BigInteger, double, std::string, Tensor, List, Tuple, Dict>;
+  using Variant = std::variant<std::monostate, bool, int64_t, BigInteger, double, std::string, Tensor, List, Tuple,
+                               Dict, DType, Device>;
 
   Value();
   Value(std::same_as<bool> auto value) : variant_(value) {}
@@ -88,6 +91,8 @@ class Value {
   Value(List value);
   Value(Tuple value);
   Value(Dict value);
+  Value(DType value);
+  Value(Device value);
 
   Value(const Value& other);
   Value(Value&& other) noexcept;
@@ -131,6 +136,10 @@ Value to_value(const Key& key);
 struct LoadOptions {
   /// On `kMeta`, no values are read.
   Device device = kCpu;
+  /// Whether tensors lie in a private mapping of the file, or are copied. Either way they can be written, and the file
+  /// does not change. While a mapped tensor lives, the file may be replaced or deleted, but not rewritten in place.
+  /// By default, safetensors files of 16 MiB or more are mapped.
+  std::optional<bool> mmap = {};
 };
 
 }  // namespace io
@@ -138,8 +147,15 @@ struct LoadOptions {
 /// Replaces the file at once when all is written, so a failure leaves the old one whole.
 void save(const io::Value& value, const std::string& path);
 
-/// Reads any safetensors file; one that Sorus did not write is a dict of tensors. The tensors own their memory.
+/// Tells the format by the content, and runs no code. A safetensors file that Sorus did not write, the index of a
+/// sharded checkpoint (or its folder) and a `.npz` file give a dict of tensors, a `.npy` file gives a tensor, and a
+/// file of `torch.save` gives what was saved.
 io::Value load(const std::string& path, const io::LoadOptions& options = {});
+/// The same for a file's content. The tensors are copies.
+io::Value load(std::span<const std::byte> bytes, const io::LoadOptions& options = {});
+
+/// Writes NumPy's `.npy` format, as safely as `save` writes its own. NumPy has no bfloat16, so that throws `TypeError`.
+void save_npy(const Tensor& tensor, const std::string& path);
 
 }  // namespace sorus
 #pragma GCC visibility pop

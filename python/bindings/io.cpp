@@ -57,6 +57,8 @@ io::Value from_object(nb::handle object, const std::string& path, int64_t depth)
   if (object.is_none()) return {};
   if (is_tensor(object.ptr())) return unwrap(object.ptr());
   if (PyUnicode_Check(object.ptr())) return to_utf8(object);
+  if (const std::optional<DType> dtype = to_dtype(object.ptr())) return *dtype;
+  if (const std::optional<Device> device = to_device(object.ptr())) return *device;
   if (PyDict_Check(object.ptr())) {
     io::check_nesting(depth);
     io::Dict dict;
@@ -77,7 +79,8 @@ io::Value from_object(nb::handle object, const std::string& path, int64_t depth)
   }
   std::optional<io::Value> number = to_number(object);
   SORUS_CHECK_AS(TypeError, number,
-                 "save: {} is of type {}, but a file holds only tensors, numbers, strings, None, lists, tuples and "
+                 "save: {} is of type {}, but a file holds only tensors, numbers, strings, dtypes, devices, None, "
+                 "lists, tuples and "
                  "dicts. Save a module's or an optimizer's state_dict(), and an array as a tensor",
                  path, Py_TYPE(object.ptr())->tp_name);
   return std::move(*number);
@@ -92,6 +95,8 @@ nb::object to_object(const io::Value& value) {
   if (const auto* real = value.get_if<double>()) return nb::float_(*real);
   if (const auto* text = value.get_if<std::string>()) return nb::str(text->data(), text->size());
   if (const auto* tensor = value.get_if<Tensor>()) return checked(wrap(*tensor));
+  if (const auto* dtype = value.get_if<DType>()) return checked(from_dtype(*dtype));
+  if (const auto* device = value.get_if<Device>()) return checked(from_device(*device));
   if (const auto* dict = value.get_if<io::Dict>()) {
     nb::dict result;
     for (const auto& [key, child] : *dict) result[to_object(io::to_value(key))] = to_object(child);
@@ -120,17 +125,26 @@ nb::object load_path(const nb::bytes& path, Device device) {
 }
 
 /// `read(offset, count)` returns from one to `count` bytes, or none at the end.
-nb::object load_stream(const nb::callable& read, int64_t size, Device device) {
-  const auto read_exactly = [&](int64_t offset, void* bytes, int64_t count) {
+class StreamSource final : public io::Source {
+ public:
+  StreamSource(nb::callable read, int64_t size) : Source(size), read_(std::move(read)) {}
+
+ private:
+  void copy(int64_t offset, void* bytes, int64_t count) const override {
     for (int64_t done = 0; done < count;) {
-      const auto piece = nb::cast<nb::bytes>(read(offset + done, std::min(kPieceBytes, count - done)));
+      const auto piece = nb::cast<nb::bytes>(read_(offset + done, std::min(kPieceBytes, count - done)));
       const auto got = static_cast<int64_t>(piece.size());
       SORUS_CHECK(got > 0 && got <= count - done, "a read gave {} bytes where {} remained", got, count - done);
       std::memcpy(static_cast<char*>(bytes) + done, piece.data(), piece.size());
       done += got;
     }
-  };
-  return to_object(io::load_from({size, read_exactly}, "the file object", {.device = device}));
+  }
+
+  nb::callable read_;
+};
+
+nb::object load_stream(const nb::callable& read, int64_t size, Device device) {
+  return to_object(io::load_from(StreamSource(read, size), "the file object", {.device = device}));
 }
 
 const Section kIo([](nb::module_& module) {

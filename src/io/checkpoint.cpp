@@ -7,13 +7,13 @@
 #include "core/check.h"
 #include "io/safetensors.h"
 #include "io/structure.h"
+#include "runtime/host.h"
 
 namespace sorus::io {
 namespace {
 
 constexpr const char* kVersionKey = "sorus.version";
 constexpr const char* kDescriptionKey = "sorus.structure";
-constexpr const char* kVersion = "1";
 
 /// Runs `body`, and puts `context` in front of the message of an error about the content.
 void explain_errors(const std::string& context, FunctionRef<void()> body) {
@@ -90,7 +90,7 @@ class DescribedFile {
     if (twin && same_bytes(source_, *slot.entry, *twin->entry)) {
       slot.tensor = twin->tensor.requires_grad() == reference.requires_grad ? twin->tensor : twin->tensor.detach();
     } else {
-      slot.tensor = read_tensor(source_, *slot.entry, device_);
+      slot.tensor = source_.read_tensor(slot.entry->dtype, slot.entry->sizes, slot.entry->offset, device_);
     }
     if (reference.requires_grad) slot.tensor.requires_grad_();
     return slot.tensor;
@@ -105,12 +105,14 @@ Value read_value(const Source& source, Device device) {
   const Header header = read_header(source);
   if (!header.metadata.contains(kVersionKey) && !header.metadata.contains(kDescriptionKey)) {
     Dict tensors;
-    for (const Entry& entry : header.entries) tensors[entry.name] = read_tensor(source, entry, device);
+    for (const Entry& entry : header.entries) {
+      tensors[entry.name] = source.read_tensor(entry.dtype, entry.sizes, entry.offset, device);
+    }
     return tensors;
   }
   const std::string& version = header.metadata.at(kVersionKey).as_string();
-  SORUS_CHECK(version == kVersion, "it has format version {}, and this Sorus reads only version {}; upgrade Sorus",
-              version, kVersion);
+  SORUS_CHECK(version == "1" || version == "2",
+              "it has format version {}, and this Sorus reads only 1 and 2; upgrade Sorus", version);
   return DescribedFile(source, header, device).load(parse_description(header.metadata.at(kDescriptionKey).as_string()));
 }
 
@@ -121,7 +123,7 @@ void save_to(const Value& value, Sink sink) {
     Flattened flat = flatten(value);
     Dict metadata = {{"format", "pt"}};  // Hugging Face's loaders look for it
     if (flat.description) {
-      metadata[kVersionKey] = kVersion;
+      metadata[kVersionKey] = std::to_string(flat.version);
       metadata[kDescriptionKey] = std::move(*flat.description);
     }
     write_safetensors(flat.tensors, metadata, sink);
@@ -143,10 +145,17 @@ void save(const io::Value& value, const std::string& path) {
 }
 
 io::Value load(const std::string& path, const io::LoadOptions& options) {
-  io::Value value;
-  io::read_file("load", path,
-                [&](const io::Source& source) { value = io::load_from(source, "'" + path + "'", options); });
-  return value;
+  const HostUnlock unlocked;
+  const Interruptible interruptible(true);
+  io::FileSource source("load", path);
+  source.map_tensors(options.mmap);
+  return io::load_from(source, "'" + path + "'", options);
+}
+
+io::Value load(std::span<const std::byte> bytes, const io::LoadOptions& options) {
+  const HostUnlock unlocked;
+  return io::load_from(io::MemorySource({reinterpret_cast<const char*>(bytes.data()), bytes.size()}), "the bytes",
+                       options);
 }
 
 }  // namespace sorus

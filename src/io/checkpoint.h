@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "io/file.h"
+#include "io/source.h"
 #include "sorus/io.h"
 
 namespace sorus::io {

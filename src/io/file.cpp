@@ -21,67 +21,6 @@ namespace {
 constexpr int64_t kPieceBytes = int64_t{64} << 20;
 constexpr int kMaxLinks = 40;
 
-/// An open file. Errors name the path that the user gave.
-class File {
- public:
-  /// `descriptor` is what `open` has just returned.
-  File(int descriptor, const char* op, const std::string& path) : descriptor_(descriptor), op_(op), path_(path) {
-    check(descriptor);
-  }
-  ~File() {
-    if (descriptor_ >= 0) ::close(descriptor_);
-  }
-  File(const File&) = delete;
-  File& operator=(const File&) = delete;
-
-  int descriptor() const { return descriptor_; }
-  void check(int64_t result) const {
-    if (result < 0) fail_system_call(op_, path_, errno);
-  }
-  /// A network file system may report a failed write only here.
-  void close() { check(::close(std::exchange(descriptor_, -1))); }
-
-  void read(int64_t offset, void* bytes, int64_t count) const {
-    transfer(count, [&](int64_t done, int64_t piece) {
-      return ::pread(descriptor_, static_cast<char*>(bytes) + done, piece, offset + done);
-    });
-  }
-
-  void fill(FunctionRef<void(Sink sink)> write) const {
-    write([&](const void* bytes, int64_t count) {
-      transfer(count, [&](int64_t done, int64_t piece) {
-        return ::write(descriptor_, static_cast<const char*>(bytes) + done, piece);
-      });
-    });
-  }
-
- private:
-  void transfer(int64_t count, FunctionRef<int64_t(int64_t done, int64_t piece)> call) const {
-    for (int64_t done = 0; done < count;) {
-      const int64_t moved = call(done, std::min(count - done, kPieceBytes));
-      if (moved < 0 && errno == EINTR) {
-        check_interrupt();
-        continue;
-      }
-      check(moved);
-      SORUS_CHECK(moved > 0, "the file ended early");
-      done += moved;
-      Interruptible::poll();
-    }
-  }
-
-  Interruptible interruptible_{true};
-  int descriptor_;
-  const char* op_;
-  const std::string& path_;
-};
-
-/// With its closing slash.
-std::string folder_of(const std::string& path) {
-  const size_t slash = path.rfind('/');
-  return slash == std::string::npos ? "./" : path.substr(0, slash + 1);
-}
-
 /// The file that `path` names, which need not exist yet.
 std::string follow_links(const char* op, const std::string& path) {
   std::string target = path;
@@ -123,6 +62,62 @@ void sync_folder(const std::string& folder) {
 
 }  // namespace
 
+File::File(int descriptor, const char* op, const std::string& path) : descriptor_(descriptor), op_(op) {
+  if (descriptor < 0) fail_system_call(op, path, errno);
+  path_ = path;
+}
+
+std::unique_ptr<File> File::open_to_read(const char* op, const std::string& path) {
+  check_path(op, path);
+  // Without O_NONBLOCK, opening a pipe would wait for a writer.
+  return std::make_unique<File>(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), op, path);
+}
+
+File::~File() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+}
+
+void File::check(int64_t result) const {
+  if (result < 0) fail_system_call(op_, path_, errno);
+}
+
+int64_t File::regular_size() const {
+  struct stat status = {};
+  check(::fstat(descriptor_, &status));
+  if (!S_ISREG(status.st_mode)) fail_system_call(op_, path_, S_ISDIR(status.st_mode) ? EISDIR : ESPIPE);
+  return status.st_size;
+}
+
+void File::read(int64_t offset, void* bytes, int64_t count) const {
+  transfer(count, [&](int64_t done, int64_t piece) {
+    return ::pread(descriptor_, static_cast<char*>(bytes) + done, piece, offset + done);
+  });
+}
+
+void File::fill(FunctionRef<void(Sink sink)> write) const {
+  write([&](const void* bytes, int64_t count) {
+    transfer(count, [&](int64_t done, int64_t piece) {
+      return ::write(descriptor_, static_cast<const char*>(bytes) + done, piece);
+    });
+  });
+}
+
+void File::close() { check(::close(std::exchange(descriptor_, -1))); }
+
+void File::transfer(int64_t count, FunctionRef<int64_t(int64_t done, int64_t piece)> call) const {
+  for (int64_t done = 0; done < count;) {
+    const int64_t moved = call(done, std::min(count - done, kPieceBytes));
+    if (moved < 0 && errno == EINTR) {
+      check_interrupt();
+      continue;
+    }
+    check(moved);
+    SORUS_CHECK(moved > 0, "the file ended early");
+    done += moved;
+    Interruptible::poll();
+  }
+}
+
 void check_path(const char* op, const std::string& path) {
   SORUS_CHECK_AS(ValueError, path.find('\0') == std::string::npos, "{}: the path has a zero byte", op);
 }
@@ -132,20 +127,15 @@ void fail_system_call(const char* op, const std::string& path, int error_number)
                 error_number);
 }
 
-void read_file(const char* op, const std::string& path, FunctionRef<void(const Source& source)> read) {
-  check_path(op, path);
-  const HostUnlock unlocked;
-  // Without O_NONBLOCK, opening a pipe would wait for a writer.
-  const File file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), op, path);
-  struct stat status = {};
-  file.check(::fstat(file.descriptor(), &status));
-  if (!S_ISREG(status.st_mode)) fail_system_call(op, path, S_ISDIR(status.st_mode) ? EISDIR : ESPIPE);
-  read({status.st_size, [&](int64_t offset, void* bytes, int64_t count) { file.read(offset, bytes, count); }});
+std::string folder_of(const std::string& path) {
+  const size_t slash = path.rfind('/');
+  return slash == std::string::npos ? "./" : path.substr(0, slash + 1);
 }
 
 void replace_file(const char* op, const std::string& path, FunctionRef<void(Sink sink)> write) {
   check_path(op, path);
   const HostUnlock unlocked;
+  const Interruptible interruptible(true);
   struct stat old = {};
   const bool exists = ::stat(path.c_str(), &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) {

@@ -1,7 +1,6 @@
 #include "io/safetensors.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 #include <set>
 
@@ -15,9 +14,9 @@
 namespace sorus::io {
 namespace {
 
-static_assert(std::endian::native == std::endian::little, "the format is little-endian, and bytes are copied as is");
-
 constexpr int64_t kLengthBytes = 8;
+/// A cache line, for the sake of readers that map the file.
+constexpr int64_t kDataAlignment = 64;
 /// The `safetensors` package has the same limit.
 constexpr int64_t kMaxHeaderBytes = 100'000'000;
 /// The header, an entry and its shape. Only the metadata has many values.
@@ -42,18 +41,16 @@ DType parse_dtype(const std::string& text) {
 }
 
 std::string read_header_text(const Source& source) {
-  SORUS_CHECK(source.size > kLengthBytes, "it has only {} bytes, too few for a safetensors file", source.size);
+  SORUS_CHECK(source.size() > kLengthBytes, "it has only {} bytes, too few for a safetensors file", source.size());
   char start[kLengthBytes + 1];
   source.read(0, start, sizeof(start));
   uint64_t length = 0;
   std::memcpy(&length, start, kLengthBytes);
   if (start[kLengthBytes] != '{') fail_other_format({start, sizeof(start)});
   SORUS_CHECK(length <= kMaxHeaderBytes, "its header claims {} bytes, and the limit is {}", length, kMaxHeaderBytes);
-  SORUS_CHECK(static_cast<int64_t>(length) <= source.size - kLengthBytes,
-              "it is truncated: the header claims {} bytes, but the file has {}", length, source.size);
-  std::string text(length, ' ');
-  source.read(kLengthBytes, text.data(), std::ssize(text));
-  return text;
+  SORUS_CHECK(static_cast<int64_t>(length) <= source.size() - kLengthBytes,
+              "it is truncated: the header claims {} bytes, but the file has {}", length, source.size());
+  return source.read_string(kLengthBytes, static_cast<int64_t>(length));
 }
 
 /// The offset counts from the end of the header.
@@ -123,22 +120,9 @@ Header read_header(const Source& source) {
     }
   });
   const int64_t data_start = kLengthBytes + std::ssize(text);
-  check_tiling(header.entries, source.size - data_start);
+  check_tiling(header.entries, source.size() - data_start);
   for (Entry& entry : header.entries) entry.offset += data_start;
   return header;
-}
-
-Tensor read_tensor(const Source& source, const Entry& entry, Device device) {
-  const LongLivedScope long_lived;
-  if (device.type == DeviceType::Meta) return allocate(Layout::contiguous(entry.dtype, entry.sizes), device);
-  const HostTensor host = allocate_on_host(entry.dtype, entry.sizes);
-  if (entry.bytes > 0) source.read(entry.offset, host.data, entry.bytes);
-  if (entry.dtype == DType::Bool) {
-    const auto* bytes = static_cast<const uint8_t*>(host.data);
-    SORUS_CHECK(std::all_of(bytes, bytes + entry.bytes, [](uint8_t byte) { return byte <= 1; }),
-                "the bool tensor '{}' has a byte that is neither 0 nor 1", entry.name);
-  }
-  return to(host.tensor, {.device = device});
 }
 
 void write_safetensors(const Dict& tensors, const Dict& metadata, Sink sink) {
@@ -159,7 +143,7 @@ void write_safetensors(const Dict& tensors, const Dict& metadata, Sink sink) {
     }
   }
   std::string text = to_json(std::move(header));
-  const int64_t length = round_up(std::ssize(text), 8);
+  const int64_t length = round_up(kLengthBytes + std::ssize(text), kDataAlignment) - kLengthBytes;
   SORUS_CHECK_AS(ValueError, length <= kMaxHeaderBytes,
                  "the names and the values other than tensors take {} bytes, and the limit is {}; store long lists as "
                  "tensors",

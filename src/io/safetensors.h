@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "io/file.h"
+#include "io/source.h"
 #include "sorus/io.h"
 
 namespace sorus::io {
@@ -28,9 +28,6 @@ struct Header {
 
 /// Checks all that can be checked without the tensors' bytes. Afterwards the entries are known to tile the file.
 Header read_header(const Source& source);
-
-/// Reads no bytes for the meta device.
-Tensor read_tensor(const Source& source, const Entry& entry, Device device);
 
 /// `tensors` maps names to tensors. One that is not contiguous is copied only while it is written.
 void write_safetensors(const Dict& tensors, const Dict& metadata, Sink sink);

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "core/check.h"
+#include "core/element.h"
 #include "core/tensor_impl.h"
 #include "io/json.h"
 #include "io/safetensors.h"
@@ -43,7 +44,7 @@ class Flattener {
     if (names_suffice_ && is_flat(value)) return {std::move(tensors_)};
     std::string text = to_json(description);
     parse_description(text);  // never write what would be refused
-    return {std::move(tensors_), std::move(text)};
+    return {std::move(tensors_), std::move(text), version_};
   }
 
  private:
@@ -62,6 +63,9 @@ class Flattener {
     if (const auto* real = value.get_if<double>(); real && !std::isfinite(*real)) {
       return Dict{{"float", std::isnan(*real) ? "nan" : *real > 0 ? "inf" : "-inf"}};
     }
+    if (value.get_if<DType>() || value.get_if<Device>()) version_ = 2;
+    if (const auto* dtype = value.get_if<DType>()) return Dict{{"dtype", std::string(name(*dtype))}};
+    if (const auto* device = value.get_if<Device>()) return Dict{{"device", sorus::to_string(*device)}};
     const auto* dict = value.get_if<Dict>();
     if (!dict && !value.get_if<List>() && !value.get_if<Tuple>()) return value;
 
@@ -103,12 +107,20 @@ class Flattener {
   std::map<std::vector<int64_t>, std::string> first_names_;
   int64_t renamed_ = 0;
   bool names_suffice_ = true;
+  int version_ = 1;
 };
 
 double parse_special_float(const std::string& text) {
   if (text == "nan") return std::numeric_limits<double>::quiet_NaN();
   SORUS_CHECK(text == "inf" || text == "-inf", "'{}' is not a float", text);
   return (text == "inf" ? 1 : -1) * std::numeric_limits<double>::infinity();
+}
+
+DType parse_dtype(const std::string& text) {
+  for (int index = 0; index < kNumDTypes; ++index) {
+    if (name(static_cast<DType>(index)) == text) return static_cast<DType>(index);
+  }
+  fail("Sorus has no dtype '{}'", {text});
 }
 
 List unflatten_each(const List& descriptions, Resolve resolve) {
@@ -149,6 +161,8 @@ Value unflatten(const Value& description, Resolve resolve) {
   if (const Value* items = tagged->find("tuple")) return Tuple{unflatten_each(items->as_list(), resolve)};
   if (const Value* text = tagged->find("float")) return parse_special_float(text->as_string());
   if (const Value* text = tagged->find("int")) return checked({text->as_string()});
+  if (const Value* text = tagged->find("dtype")) return parse_dtype(text->as_string());
+  if (const Value* text = tagged->find("device")) return Device::parse(text->as_string());
   const Value* same_as = tagged->find("same_as");
   const Value* requires_grad = tagged->find("requires_grad");
   return resolve({.name = tagged->at("tensor").as_string(),

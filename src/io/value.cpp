@@ -10,7 +10,7 @@ template <class T>
 const T& expect(const Value& value, const char* wanted) {
   static constexpr const char* kKinds[] = {"None",    "a bool",   "an integer", "an integer outside int64",
                                            "a float", "a string", "a tensor",   "a list",
-                                           "a tuple", "a dict"};
+                                           "a tuple", "a dict",   "a dtype",    "a device"};
   static_assert(std::size(kKinds) == std::variant_size_v<Value::Variant>);
   const T* held = value.get_if<T>();
   SORUS_CHECK_AS(TypeError, held, "expected {}, but found {}", wanted, kKinds[value.variant().index()]);
@@ -83,6 +83,8 @@ Value::Value(Tensor value) : variant_(value.defined() ? Variant(std::move(value)
 Value::Value(List value) : variant_(std::move(value)) {}
 Value::Value(Tuple value) : variant_(std::move(value)) {}
 Value::Value(Dict value) : variant_(std::move(value)) {}
+Value::Value(DType value) : variant_(value) {}
+Value::Value(Device value) : variant_(value) {}
 Value::Value(const Value& other) = default;
 Value::Value(Value&& other) noexcept = default;
 Value::~Value() = default;

@@ -17,13 +17,7 @@ std::string bytes_of(const Value& value) {
   return bytes;
 }
 
-Value value_of(const std::string& bytes) {
-  const auto read = [&](int64_t offset, void* data, int64_t count) {
-    ASSERT_TRUE(offset >= 0 && count >= 0 && offset + count <= std::ssize(bytes));
-    std::memcpy(data, bytes.data() + offset, count);
-  };
-  return load_from({std::ssize(bytes), read}, "bytes", {});
-}
+Value value_of(const std::string& bytes) { return load(std::as_bytes(std::span(bytes))); }
 
 Value sample() {
   const Tensor weight = reshape(arange(6.0), {2, 3});
