@@ -50,7 +50,8 @@ if(NOT hwy_VERSION VERSION_EQUAL 1.0.3)
   string(APPEND unused_targets "|(HWY_AVX3-1)")  # later releases keep adding variants of AVX-512, in the lower bits
 endif()
 target_compile_definitions(sorus_objects PRIVATE "HWY_DISABLED_TARGETS=(${unused_targets})")
-target_link_libraries(sorus_objects PRIVATE hwy::hwy fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB Threads::Threads)
+target_link_libraries(sorus_objects PRIVATE hwy::hwy fmt::fmt nlohmann_json::nlohmann_json protozero::protozero
+  ZLIB::ZLIB Threads::Threads)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_link_options(sorus_objects INTERFACE LINKER:-Bsymbolic-functions)
 endif()

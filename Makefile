@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # Lets ccache share objects between clones.
 export CCACHE_BASEDIR ?= $(CURDIR)
 
-PACKAGES := python g++ ccache libhwy-dev libfmt-dev nlohmann-json3-dev zlib1g-dev libgtest-dev
+PACKAGES := python g++ ccache libhwy-dev libfmt-dev nlohmann-json3-dev libprotozero-dev zlib1g-dev libgtest-dev
 BUILD := build/release
 CXX_FILES = $(shell find include src python/bindings tests/cpp examples -name '*.h' -o -name '*.cpp')
 # `env` searches the PATH above, which make itself would not.

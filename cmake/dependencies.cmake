@@ -4,10 +4,23 @@ include(FetchContent)
 
 option(SORUS_FETCH "Download the libraries that are not installed" ON)
 
+function(sorus_header_library target folder)
+  add_library(${target} INTERFACE IMPORTED)
+  target_include_directories(${target} INTERFACE ${folder})
+endfunction()
+
 # Defines TARGET. SOURCE_TARGET is its name in the library's own build, and OPTIONS are that build's NAME=VALUE settings.
+# A library that is only headers, with no CMake package, is found by its HEADER instead.
 function(sorus_dependency package)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "VERSION;TARGET;SOURCE_TARGET;APT;URL;SHA256" "OPTIONS")
-  find_package(${package} ${arg_VERSION} QUIET)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "VERSION;TARGET;SOURCE_TARGET;HEADER;APT;URL;SHA256" "OPTIONS")
+  if(arg_HEADER)
+    find_path(${package}_INCLUDE_DIR ${arg_HEADER})
+    if(${package}_INCLUDE_DIR)
+      sorus_header_library(${arg_TARGET} ${${package}_INCLUDE_DIR})
+    endif()
+  else()
+    find_package(${package} ${arg_VERSION} QUIET)
+  endif()
   if(TARGET ${arg_TARGET})
     set(${package}_VERSION "${${package}_VERSION}" PARENT_SCOPE)
     return()
@@ -34,6 +47,11 @@ function(sorus_dependency package)
   # No such subdirectory exists: the library is added below, where it can be left out of `all` and `install`.
   FetchContent_Declare(${package} URL ${archive} URL_HASH SHA256=${arg_SHA256} SOURCE_SUBDIR none)
   FetchContent_MakeAvailable(${package})
+  string(TOLOWER ${package} name)
+  if(arg_HEADER)
+    sorus_header_library(${arg_TARGET} ${${name}_SOURCE_DIR}/include)
+    return()
+  endif()
 
   set(BUILD_SHARED_LIBS OFF)
   set(CMAKE_POSITION_INDEPENDENT_CODE ON)
@@ -43,7 +61,6 @@ function(sorus_dependency package)
     string(REPLACE "=" ";" name_and_value ${setting})
     set(${name_and_value} CACHE INTERNAL "")
   endforeach()
-  string(TOLOWER ${package} name)
   add_subdirectory(${${name}_SOURCE_DIR} ${${name}_BINARY_DIR} EXCLUDE_FROM_ALL)
   if(NOT TARGET ${arg_TARGET})
     add_library(${arg_TARGET} ALIAS ${arg_SOURCE_TARGET})
@@ -66,6 +83,10 @@ sorus_dependency(nlohmann_json VERSION 3.11 TARGET nlohmann_json::nlohmann_json 
   APT nlohmann-json3-dev
   URL https://github.com/nlohmann/json/releases/download/v3.11.3/json.tar.xz
   SHA256 d6c65aca6b1ed68e7a182f4757257b107ae403032760ed6ef121c9d55e81757d)
+
+sorus_dependency(protozero TARGET protozero::protozero HEADER protozero/pbf_reader.hpp APT libprotozero-dev
+  URL https://github.com/mapbox/protozero/archive/refs/tags/v1.7.1.tar.gz
+  SHA256 27e0017d5b3ba06d646a3ec6391d5ccc8500db821be480aefd2e4ddc3de5ff99)
 
 sorus_dependency(ZLIB TARGET ZLIB::ZLIB SOURCE_TARGET zlibstatic APT zlib1g-dev
   URL https://github.com/madler/zlib/releases/download/v1.3.1/zlib-1.3.1.tar.gz

@@ -73,7 +73,7 @@ class Program;
 class Model : public nn::Callable<std::vector<Tensor>(std::vector<Tensor>)> {
  public:
   /// Not part of the public interface: call `load`.
-  explicit Model(std::shared_ptr<const Program> program);
+  Model(std::shared_ptr<const Program> program, std::vector<Tensor> weights);
 
   const ModelInfo& info() const;
   const std::vector<ValueInfo>& inputs() const { return info().inputs; }
@@ -91,10 +91,8 @@ class Model : public nn::Callable<std::vector<Tensor>(std::vector<Tensor>)> {
   std::vector<Tensor> forward(const std::vector<Tensor>& inputs) override;
 
  private:
-  std::vector<Tensor> current_weights() const;
-
   std::shared_ptr<const Program> program_;
-  std::vector<const Tensor*> weights_;
+  std::vector<Tensor> weights_;
 };
 
 /// Throws `NotImplementedError` with all the operators that are not supported, and `ValueError` for a broken file.

@@ -10,6 +10,7 @@
 #include "sorus/library.h"
 #include "sorus/memory.h"
 #include "sorus/nn.h"
+#include "sorus/onnx.h"
 #include "sorus/ops.h"
 #include "sorus/optim.h"
 #include "sorus/runtime.h"

@@ -108,6 +108,7 @@ if _typing.TYPE_CHECKING:
         linalg as linalg,
         memory as memory,
         nn as nn,
+        onnx as onnx,
         ops as ops,
         optim as optim,
         special as special,
@@ -123,7 +124,7 @@ newaxis = None
 
 _LAZY_MODULES = (
     "amp", "autograd", "backends", "compiler", "cuda", "distributions", "func", "library", "linalg", "memory", "nn",
-    "ops", "optim", "special", "utils",
+    "onnx", "ops", "optim", "special", "utils",
 )  # fmt: skip
 
 

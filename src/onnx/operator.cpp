@@ -93,6 +93,12 @@ Registration::Registration(std::initializer_list<Operator> rows) {
   for (const Operator& row : rows) operators().emplace(row.name, row);
 }
 
+std::vector<const Operator*> all_operators() {
+  std::vector<const Operator*> rows;
+  for (const auto& [name, row] : operators()) rows.push_back(&row);
+  return rows;
+}
+
 const Operator* find_operator(std::string_view domain, std::string_view name, int64_t opset) {
   const Operator* found = nullptr;
   for (auto [row, end] = operators().equal_range(name); row != end; ++row) {

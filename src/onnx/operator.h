@@ -139,6 +139,8 @@ struct Operator {
     /// Runs when the model is loaded, to throw for attributes that are wrong or not supported.
     void (*check)(const NodeInfo& node) = nullptr;
     std::string_view domain = {};
+    /// Inputs that give only a type or a shape. The results can be constant though these are not.
+    uint32_t types_only = 0;
   };
 
   std::string_view name;
@@ -157,5 +159,8 @@ struct Registration {
 
 /// Null if there is none.
 const Operator* find_operator(std::string_view domain, std::string_view name, int64_t opset);
+
+/// Every row, by name.
+std::vector<const Operator*> all_operators();
 
 }  // namespace sorus::onnx

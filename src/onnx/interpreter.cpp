@@ -1,0 +1,112 @@
+#include "onnx/interpreter.h"
+
+#include <algorithm>
+
+#include "core/check.h"
+#include "core/scope_exit.h"
+#include "dispatch/recorder.h"
+#include "onnx/messages.h"
+
+namespace sorus::onnx {
+namespace {
+
+bool is_known(const Value& value) { return value.is_constant || value.is_nothing(); }
+
+/// Whether the step's results are constant.
+bool folds(const Step& step, ListView<Value> inputs) {
+  if (step.has(kDrawsRandom) || !step.bodies.empty()) return false;
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    if (!is_known(inputs[index]) && step.reads_values_of(index)) return false;
+  }
+  return true;
+}
+
+bool has_carried_type(const Value& value) { return value.is_tensor() && is_carried(value.type()); }
+
+void check_types(const Step& step, ListView<Value> inputs) {
+  if (step.has(kAnyType) || step.has(kMovesData) || step.has(kMovesDataToAll)) return;
+  for (const Value& input : inputs) {
+    SORUS_CHECK_AS(NotImplementedError, !has_carried_type(input), "it is not supported for {}", name(input.type()));
+  }
+}
+
+void pass_type_on(const Step& step, ListView<Value> inputs, std::vector<Value>& outputs) {
+  if (inputs.empty() || !has_carried_type(inputs[0])) return;
+  const size_t count = step.has(kMovesDataToAll) ? outputs.size() : step.has(kMovesData) ? 1 : 0;
+  for (size_t index = 0; index < std::min(count, outputs.size()); ++index) {
+    if (outputs[index].is_tensor()) outputs[index] = Value(outputs[index].tensor(), inputs[0].type());
+  }
+}
+
+std::vector<Value> call_subgraph(const Step& step, Frame& frame, std::string_view name, std::vector<Value> arguments) {
+  const auto body = std::ranges::find(step.bodies, name, &Body::name);
+  SORUS_CHECK_AS(ValueError, body != step.bodies.end(), "the attribute '{}' must be a graph", name);
+  SORUS_CHECK_AS(ValueError, arguments.size() == body->inputs.size(), "its {} has {} inputs, but is given {}", name,
+                 body->inputs.size(), arguments.size());
+  for (size_t index = 0; index < arguments.size(); ++index) frame[body->inputs[index]] = std::move(arguments[index]);
+  return run_body(*body, frame);
+}
+
+/// `inputs` and `outputs` are empty; the caller keeps them for their memory.
+void run_operator(const Step& step, Frame& frame, std::vector<Value>& inputs, std::vector<Value>& outputs) {
+  for (const Slot slot : step.inputs) inputs.push_back(frame[slot]);
+  check_types(step, inputs);
+  const bool is_constant = folds(step, inputs);
+  std::optional<RecorderScope> suspended;
+  if (is_constant && watcher) {
+    for (const Value& input : inputs) {
+      if (input.is_tensor() && !input.is_constant) watcher->uses(input.tensor());
+    }
+    suspended.emplace(nullptr);
+  }
+
+  const auto subgraphs = [&](std::string_view name, std::vector<Value> arguments) {
+    return call_subgraph(step, frame, name, std::move(arguments));
+  };
+  Context context(step.info, inputs, outputs, subgraphs);
+  step.op->run(context);
+  pass_type_on(step, inputs, outputs);
+  for (size_t index = 0; index < step.outputs.size(); ++index) {
+    if (step.outputs[index] == kNoSlot) continue;
+    SORUS_CHECK_AS(ValueError, index < outputs.size(), "it names {} outputs, but has only {}", step.outputs.size(),
+                   outputs.size());
+    Value& value = frame[step.outputs[index]] = std::move(outputs[index]);
+    value.is_constant = value.is_constant || is_constant;
+  }
+  inputs.clear();
+  outputs.clear();
+}
+
+void run_fused(const Step& step, Frame& frame) {
+  const bool is_constant = std::ranges::all_of(step.captures, [&](Slot slot) { return is_known(frame[slot]); });
+  const bool are_plain = std::ranges::all_of(
+      step.captures, [&](Slot slot) { return frame[slot].is_tensor() && !has_carried_type(frame[slot]); });
+  Value result = are_plain && !is_constant ? step.shortcut(frame) : Tensor();
+  if (result.is_nothing()) result = std::move(run_body(step.bodies[0], frame)[0]);
+  frame[step.outputs[0]] = std::move(result);
+}
+
+}  // namespace
+
+std::vector<Value> run_body(const Body& body, Frame& frame) {
+  const ScopeExit clear([&] {
+    for (const Slot slot : body.inputs) frame[slot] = {};
+    for (const Step& step : body.steps) {
+      for (const Slot slot : step.outputs) frame[slot] = {};
+    }
+  });
+  std::vector<Value> inputs;
+  std::vector<Value> outputs;
+  for (const Step& step : body.steps) {
+    try {
+      step.op ? run_operator(step, frame, inputs, outputs) : run_fused(step, frame);
+    } catch (...) {
+      rethrow_in(describe(step.info.node()));
+    }
+    for (const Slot slot : step.releases) frame[slot] = {};
+  }
+  for (const Slot slot : body.outputs) outputs.push_back(frame[slot]);
+  return outputs;
+}
+
+}  // namespace sorus::onnx
