@@ -10,6 +10,12 @@ at_least() {
 }
 
 "${PYTHON:-python3}" -m venv .venv
-echo "$PWD/python" >"$(.venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/sorus.pth"
+packages=$(.venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+echo "$PWD/python" >"$packages/sorus.pth"
+# The entry point through which PyTorch finds the back end, as pyproject.toml gives it to a wheel.
+info=$packages/sorus_in_tree-0.dist-info
+mkdir -p "$info"
+printf 'Metadata-Version: 2.1\nName: sorus-in-tree\nVersion: 0\n' >"$info/METADATA"
+printf '[torch_dynamo_backends]\nsorus = sorus._torch:backend\n' >"$info/entry_points.txt"
 at_least cmake 3.24 || .venv/bin/pip install --quiet 'cmake>=3.24'
 at_least ninja 1.10 || .venv/bin/pip install --quiet ninja

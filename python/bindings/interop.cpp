@@ -81,8 +81,9 @@ nb::dlpack::dtype dlpack_dtype(DType dtype) {
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * element_size(dtype)), 1};
 }
 
+/// Its deleter frees it.
 template <class Envelope>
-nb::object export_capsule(const Tensor& source) {
+Envelope* export_envelope(const Tensor& source) {
   struct Export {
     Envelope envelope{};
     Ref<Storage> storage;
@@ -104,13 +105,19 @@ nb::object export_capsule(const Tensor& source) {
   } else {
     SORUS_CHECK(!read_only, "to_dlpack: DLPack before version 1 cannot mark memory as read-only; clone() the tensor");
   }
-  nb::object capsule = checked(PyCapsule_New(&envelope, Envelope::kName, [](PyObject* self) {
+  return &owner.release()->envelope;
+}
+
+template <class Envelope>
+nb::object export_capsule(const Tensor& source) {
+  Envelope* envelope = export_envelope<Envelope>(source);
+  PyObject* capsule = PyCapsule_New(envelope, Envelope::kName, [](PyObject* self) {
     if (!PyCapsule_IsValid(self, Envelope::kName)) return;
     auto* unused = static_cast<Envelope*>(PyCapsule_GetPointer(self, Envelope::kName));
     unused->deleter(unused);
-  }));
-  static_cast<void>(owner.release());
-  return capsule;
+  });
+  if (capsule == nullptr) envelope->deleter(envelope);
+  return checked(capsule);
 }
 
 template <class Envelope>
@@ -121,19 +128,9 @@ Tensor import_capsule(nb::handle capsule) {
     SORUS_CHECK(envelope->major == 1, "from_dlpack: DLPack version {} is not supported", envelope->major);
     read_only = (envelope->flags & Envelope::kReadOnly) != 0;
   }
-  const dltensor& source = envelope->tensor;
-  SORUS_CHECK(source.device.device_type == kDlCpu, "from_dlpack: the memory is not the CPU's (device type {})",
-              source.device.device_type);
-  int dtype = 0;
-  while (dtype < kNumDTypes && dlpack_dtype(static_cast<DType>(dtype)) != source.dtype) ++dtype;
-  SORUS_CHECK_AS(TypeError, dtype < kNumDTypes, "from_dlpack: no dtype has type code {} and {} bits", source.dtype.code,
-                 source.dtype.bits);
-  const IntList sizes(source.shape, source.ndim);
   // A second capsule owns the envelope, so that the producer's deleter runs with the GIL, which some need.
   const nb::object keeper = checked(PyCapsule_New(envelope, nullptr, nullptr));
-  Tensor tensor = borrow_memory(static_cast<char*>(source.data) + source.byte_offset, static_cast<DType>(dtype), sizes,
-                                source.strides ? Shape(IntList(source.strides, source.ndim)) : Shape(), read_only,
-                                [owner = Owned(keeper)] {});
+  Tensor tensor = tensor_from_dlpack(envelope->tensor, read_only, [owner = Owned(keeper)] {});
   PyCapsule_SetName(capsule.ptr(), Envelope::kUsedName);
   PyCapsule_SetDestructor(keeper.ptr(), [](PyObject* self) {
     auto* used = static_cast<Envelope*>(PyCapsule_GetPointer(self, nullptr));
@@ -183,6 +180,21 @@ const Section kSection([](nb::module_& module) {
 });
 
 }  // namespace
+
+Tensor tensor_from_dlpack(const dltensor& source, bool read_only, std::function<void()> release) {
+  SORUS_CHECK(source.device.device_type == kDlCpu, "from_dlpack: the memory is not the CPU's (device type {})",
+              source.device.device_type);
+  int dtype = 0;
+  while (dtype < kNumDTypes && dlpack_dtype(static_cast<DType>(dtype)) != source.dtype) ++dtype;
+  SORUS_CHECK_AS(TypeError, dtype < kNumDTypes, "from_dlpack: no dtype has type code {} and {} bits", source.dtype.code,
+                 source.dtype.bits);
+  const IntList sizes(source.shape, source.ndim);
+  return borrow_memory(static_cast<char*>(source.data) + source.byte_offset, static_cast<DType>(dtype), sizes,
+                       source.strides ? Shape(IntList(source.strides, source.ndim)) : Shape(), read_only,
+                       std::move(release));
+}
+
+void* export_managed(const Tensor& tensor) { return export_envelope<ManagedVersioned>(tensor); }
 
 Tensor tensor_from_buffer(PyObject* object) {
   const nb::object view = checked(PyMemoryView_FromObject(object));

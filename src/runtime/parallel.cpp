@@ -15,6 +15,7 @@
 
 #include "core/check.h"
 #include "runtime/host.h"
+#include "runtime/lent_threads.h"
 #include "runtime/system.h"
 
 namespace sorus {
@@ -46,9 +47,19 @@ class ThreadPool {
     }
   }
 
+  /// The calling thread must also destroy it.
+  ThreadPool(int threads, const ThreadLender& lender) : shares_(threads), end_region_(lender.end) {
+    const auto join = [](void* data) {
+      auto& self = *static_cast<ThreadPool*>(data);
+      self.serve(++self.lent_workers_);
+    };
+    lender.start(join, this, threads);
+  }
+
   ~ThreadPool() {
     stopping_ = true;
     announce(0);
+    if (end_region_ != nullptr) end_region_();
     for (std::thread& worker : workers_) worker.join();
   }
 
@@ -149,12 +160,22 @@ class ThreadPool {
   std::mutex mutex_;
   std::condition_variable wake_;
   std::vector<std::thread> workers_;
+  std::atomic<int> lent_workers_{0};
+  void (*end_region_)() = nullptr;
 };
 
 constinit std::atomic<int> thread_count{0};
 /// Whoever sets `pool_taken` owns `pool`. It is never destroyed at exit, when another thread may still be using it.
 constinit std::atomic<bool> pool_taken{false};
 constinit ThreadPool* pool = nullptr;
+
+/// The calling thread's `LentThreads`.
+struct Loan {
+  int threads = 0;
+  ThreadLender lender = {};
+  ThreadPool* pool = nullptr;
+};
+constinit thread_local Loan loan;
 
 /// A forked child has none of the threads, so it abandons the pool and starts another on demand.
 const int kForkHandler = pthread_atfork(nullptr, nullptr, [] {
@@ -192,6 +213,21 @@ void set_num_threads(int count) {
   thread_count = count;
 }
 
+LentThreads::LentThreads(const ThreadLender& lender, int threads) {
+  if (loan.threads != 0) return;
+  loan = {std::clamp(threads, 1, kMaxThreads), lender};
+  previous_count_ = get_num_threads();
+  thread_count = loan.threads;
+}
+
+LentThreads::~LentThreads() {
+  if (previous_count_ == 0) return;
+  delete loan.pool;
+  // A scope that began inside another thread's has nothing to restore, even if it ends later.
+  if (previous_count_ != loan.threads) thread_count.compare_exchange_strong(loan.threads, previous_count_);
+  loan = {};
+}
+
 void parallel_tasks(int64_t count, int max_workers, Task task) {
   const int threads = get_num_threads();
   const auto workers = static_cast<int>(std::min<int64_t>(count, std::min(max_workers, threads)));
@@ -205,6 +241,10 @@ void parallel_tasks(int64_t count, int max_workers, Task task) {
   struct GiveBack {
     ~GiveBack() { pool_taken.store(false, std::memory_order_release); }
   } const give_back;
+  if (loan.lender.start != nullptr) {
+    if (loan.pool == nullptr) loan.pool = new ThreadPool(loan.threads, loan.lender);
+    return loan.pool->run(count, std::min(workers, loan.threads), task);
+  }
   if (pool == nullptr || pool->size() != threads) {
     delete std::exchange(pool, nullptr);
     pool = new ThreadPool(threads);

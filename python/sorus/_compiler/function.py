@@ -10,7 +10,7 @@ from typing import Any
 
 from sorus import _C
 
-_MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 _BACKENDS = ("sorus", "inductor")
 
 
@@ -84,8 +84,8 @@ def compile(
         raise NotImplementedError(
             f"compile: {f'options={options!r}' if options else f'backend={backend!r}'} is not supported"
         )
-    if mode not in _MODES:
-        raise RuntimeError(f"compile: mode must be one of {_MODES}, not {mode!r}")
+    if mode not in MODES:
+        raise RuntimeError(f"compile: mode must be one of {MODES}, not {mode!r}")
     if model is None:
         return functools.partial(compile, fullgraph=fullgraph, disable=disable)
     if not callable(model):

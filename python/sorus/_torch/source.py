@@ -1,0 +1,65 @@
+"""Writes a list of calls as a Python function, which runs several times faster than an interpreter of the list."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch.fx import Node
+
+
+class Source:
+    """Nodes become variables. Of other values only numbers enter the text; the rest are the function's globals."""
+
+    def __init__(self, parameters: str) -> None:
+        self._parameters = parameters
+        self._globals: dict[str, Any] = {}
+        self._variables: dict[Node, str] = {}
+        self._lines: list[str] = []
+        self._last_uses: dict[str, int] = {}
+
+    def __contains__(self, node: object) -> bool:
+        return node in self._variables
+
+    def statement(self, text: str) -> None:
+        self._lines.append(text)
+
+    def unpack(self, nodes: Sequence[Node], expression: str) -> None:
+        self.statement(f"[{', '.join(map(self._define, nodes))}] = {expression}")
+
+    def assign(self, node: Node, expression: str) -> None:
+        self.statement(f"{self._define(node)} = {expression}")
+
+    def call(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> str:
+        keywords = [f"**{self.spell(dict(kwargs))}"] if kwargs else []
+        return f"{self.spell(function)}({', '.join([*map(self.spell, args), *keywords])})"
+
+    def spell(self, value: Any) -> str:
+        """An expression for the next statement."""
+        if isinstance(value, Node):
+            self._last_uses[self._variables[value]] = len(self._lines)
+            return self._variables[value]
+        if isinstance(value, (list, tuple)):
+            items = "".join(f"{self.spell(item)}, " for item in value)
+            return f"[{items}]" if isinstance(value, list) else f"({items})"
+        if isinstance(value, dict):
+            return f"{{{', '.join(f'{self.spell(key)}: {self.spell(item)}' for key, item in value.items())}}}"
+        if value is None or type(value) in (bool, int) or (type(value) is float and math.isfinite(value)):
+            return repr(value)
+        self._globals[name := f"g{id(value)}"] = value
+        return name
+
+    def finish(self, result: Any) -> Callable[..., Any]:
+        """Each variable is deleted after its last use, so that an eager run frees tensors early."""
+        self.statement(f"return {self.spell(result)}")
+        for variable, line in self._last_uses.items():
+            self._lines[line] += f"; del {variable}"
+        text = "\n ".join([f"def graph({self._parameters}):", *self._lines])
+        exec(compile(text, "<sorus graph>", "exec"), self._globals)
+        function: Callable[..., Any] = self._globals.pop("graph")
+        return function
+
+    def _define(self, node: Node) -> str:
+        self._variables[node] = f"v{len(self._variables)}"
+        return self.spell(node)
