@@ -19,8 +19,8 @@ aten = torch.ops.aten
 _BEYOND_CORE = """_addmm_activation _batch_norm_no_update _batch_norm_with_update_functional batch_norm_backward
     rrelu_with_noise_backward""".split()
 _FOREACH = """abs acos add addcdiv addcmul asin atan ceil clamp_max clamp_min cos cosh div erf erfc exp expm1 floor frac
-    lerp lgamma log log10 log1p log2 maximum minimum mul neg pow reciprocal round rsqrt sigmoid sign sin sinh sqrt sub tan
-    tanh trunc""".split()
+    lerp lgamma log log10 log1p log2 maximum minimum mul neg pow reciprocal round rsqrt sigmoid sign sin sinh sqrt sub
+    tan tanh trunc""".split()
 
 
 def _without_kernel(decompose: Callable[..., Any]) -> Callable[..., Any]:

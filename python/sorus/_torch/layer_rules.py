@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import sorus
-from sorus import Tensor, _C
+from sorus import _C, Tensor
 from sorus._torch.table import direct, gradients, linear_gradient, rule, rules
 
 F: Any = sorus.nn.functional
@@ -65,7 +65,9 @@ def _widened(x: Tensor) -> Tensor:
 
 
 def _cast(results: Sequence[Tensor | None], dtypes: _Dtypes, wanted: _Flags) -> list[Tensor | None]:
-    return [x.to(dtype) if x is not None and is_wanted else None for x, dtype, is_wanted in zip(results, dtypes, wanted)]
+    return [
+        x.to(dtype) if x is not None and is_wanted else None for x, dtype, is_wanted in zip(results, dtypes, wanted)
+    ]
 
 
 def _softmax_backward(grad: Tensor, y: Tensor, dim: int, is_log: bool) -> Tensor:
@@ -129,7 +131,9 @@ def _paired(mean: Tensor, rstd: Tensor) -> Tensor:
 
 
 @rule("native_layer_norm")
-def _layer_norm(x: Tensor, shape: list[int], weight: Any, bias: Any, eps: float, *, dtypes: _Dtypes, wanted: _Flags) -> Any:
+def _layer_norm(
+    x: Tensor, shape: list[int], weight: Any, bias: Any, eps: float, *, dtypes: _Dtypes, wanted: _Flags
+) -> Any:
     if not any(wanted[1:]):
         return sorus.layer_norm(x, shape, weight, bias, eps), None, None
     y, statistics = _kernels._layer_norm_forward(x, math.prod(shape), weight, bias, eps)
@@ -148,8 +152,8 @@ def _layer_norm_backward(
 
 @rule("native_group_norm")
 def _group_norm(
-    x: Tensor, weight: Any, bias: Any, batch: int, channels: int, area: int, groups: int, eps: float, *, dtypes: _Dtypes,
-    wanted: _Flags,
+    x: Tensor, weight: Any, bias: Any, batch: int, channels: int, area: int, groups: int, eps: float, *,
+    dtypes: _Dtypes, wanted: _Flags,
 ) -> Any:  # fmt: skip
     y, statistics = _kernels._group_norm_forward(x.reshape(batch, channels, area), groups, weight, bias, eps)
     return _cast((y.view(x.shape), *statistics.view(batch, groups, 2).unbind(-1)), dtypes, wanted)
@@ -175,8 +179,8 @@ def _fixed_batch_norm(
 
 @rule("_native_batch_norm_legit_functional")
 def _batch_norm(
-    x: Tensor, weight: Any, bias: Any, running_mean: Any, running_var: Any, trains: bool, momentum: float, eps: float, *,
-    dtypes: _Dtypes, wanted: _Flags,
+    x: Tensor, weight: Any, bias: Any, running_mean: Any, running_var: Any, trains: bool, momentum: float, eps: float,
+    *, dtypes: _Dtypes, wanted: _Flags,
 ) -> Any:  # fmt: skip
     if not trains:
         fixed = _fixed_batch_norm(x, weight, bias, running_mean, running_var, 0, eps, dtypes=dtypes, wanted=wanted)
@@ -186,7 +190,9 @@ def _batch_norm(
     if running_mean is not None:
         count = x.numel() // x.shape[1]
         unbiased = variance * (count / (count - 1) if count > 1 else math.nan)
-        results += [sorus.lerp(old.float(), new, momentum) for old, new in ((running_mean, mean), (running_var, unbiased))]
+        results += [
+            sorus.lerp(old.float(), new, momentum) for old, new in ((running_mean, mean), (running_var, unbiased))
+        ]
     return _cast(results, dtypes, wanted)
 
 
@@ -252,7 +258,9 @@ def _pooling_rules(dims: int) -> None:
     def adaptive_backward(grad: Tensor, x: Tensor) -> Tensor:
         return linear_gradient(lambda x: op("adaptive_avg_pool")(x, grad.shape[-dims:]), x.shape, grad)
 
-    _linear_rules(f"avg_pool{dims}d", lambda x, kernel, stride, *more: op("avg_pool")(x, kernel, stride or kernel, *more))
+    _linear_rules(
+        f"avg_pool{dims}d", lambda x, kernel, stride, *more: op("avg_pool")(x, kernel, stride or kernel, *more)
+    )
     rules(
         {
             f"max_pool{dims}d_with_indices": max_pool,

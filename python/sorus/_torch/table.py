@@ -1,7 +1,7 @@
 """The table from ATen's ops to Sorus's. `tensor_rules` and `layer_rules` fill it.
 
-A rule is a function on Sorus's tensors. It takes the op's positional arguments, with their defaults filled in, and those
-of its keywords that it names. It may also name these keywords:
+A rule is a function on Sorus's tensors. It takes the op's positional arguments, with their defaults filled in, and
+those of its keywords that it names. It may also name these keywords:
 
 - `dtype`, `dtypes`: what PyTorch gives the first result, and each result;
 - `wanted`: which results are used. The others may be None;
@@ -65,7 +65,7 @@ def find(op: Any) -> Rule | None:
 def gradients(
     function: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Tensor, wanted: Sequence[bool] = (True,)
 ) -> list[Any]:
-    """A backward op as the gradient of Sorus's forward op. A plan drops the forward op, unless the gradient reads it."""
+    """A backward op as the gradient of Sorus's forward op, which a plan drops unless the gradient reads its result."""
     leaves = [x.detach().requires_grad_(is_wanted) for x, is_wanted in zip(inputs, wanted)]
     if not any(wanted):
         return [None] * len(leaves)

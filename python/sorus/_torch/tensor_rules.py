@@ -13,25 +13,26 @@ _ALL = slice(None)
 
 direct(
     """abs acos acosh add addcdiv addcmul angle asin asinh atan atan2 atanh bitwise_and bitwise_left_shift bitwise_not
-    bitwise_or bitwise_right_shift bitwise_xor ceil clamp clamp_max clamp_min copysign cos cosh deg2rad digamma div eq
-    erf erfc erfinv exp exp2 expm1 floor floor_divide fmax fmin fmod frac frexp gcd ge gt heaviside hypot i0 isinf isnan
-    isneginf isposinf lcm ldexp le lerp lgamma log log10 log1p log2 logaddexp logaddexp2 logical_and logical_not
-    logical_or logical_xor logit lt masked_fill maximum minimum mul mvlgamma nan_to_num ne neg nextafter polygamma pow
-    rad2deg reciprocal relu remainder round rsqrt rsub sgn sigmoid sign signbit sin sinc sinh sqrt sub tan tanh trunc
-    where xlogy
+    bitwise_or bitwise_right_shift bitwise_xor ceil clamp clamp_max clamp_min copysign cos cosh deg2rad digamma div
+    eq erf erfc erfinv exp exp2 expm1 floor floor_divide fmax fmin fmod frac frexp gcd ge gt heaviside hypot i0 isinf
+    isnan isneginf isposinf lcm ldexp le lerp lgamma log log10 log1p log2 logaddexp logaddexp2 logical_and
+    logical_not logical_or logical_xor logit lt masked_fill maximum minimum mul mvlgamma nan_to_num ne neg nextafter
+    polygamma pow rad2deg reciprocal relu remainder round rsqrt rsub sgn sigmoid sign signbit sin sinc sinh sqrt sub
+    tan tanh trunc where xlogy
 
-    all amax amin aminmax any argmax argmin bincount bucketize count_nonzero cummax cummin cumprod cumsum dist histc isin
-    kthvalue logcumsumexp logsumexp max mean median min mode nanmedian nansum prod searchsorted sort std std_mean sum topk
-    trace var var_mean
+    all amax amin aminmax any argmax argmin bincount bucketize count_nonzero cummax cummin cumprod cumsum dist histc
+    isin kthvalue logcumsumexp logsumexp max mean median min mode nanmedian nansum prod searchsorted sort std
+    std_mean sum topk trace var var_mean
 
     addbmm addmm addmv addr baddbmm bmm dot mm mv vdot
 
     detach diagonal permute select split split_with_sizes squeeze t transpose unbind unsqueeze
 
     alias_copy block_diag cat clone constant_pad_nd diag_embed diagonal_copy diagonal_scatter flip gather index_add
-    index_copy index_fill index_reduce index_select masked_scatter masked_select narrow_copy nonzero permute_copy put roll
-    rot90 scatter scatter_add scatter_reduce select_copy select_scatter slice_copy slice_scatter split_copy
-    split_with_sizes_copy squeeze_copy stack t_copy take transpose_copy tril triu unbind_copy unfold_copy unsqueeze_copy
+    index_copy index_fill index_reduce index_select masked_scatter masked_select narrow_copy nonzero permute_copy put
+    roll rot90 scatter scatter_add scatter_reduce select_copy select_scatter slice_copy slice_scatter split_copy
+    split_with_sizes_copy squeeze_copy stack t_copy take transpose_copy tril triu unbind_copy unfold_copy
+    unsqueeze_copy
     """
 )
 direct("copy_.default index_copy_.default repeat unfold", Tensor)
