@@ -110,6 +110,11 @@ Value converted(const Value& value, ElementType type, const Rounding& rounding) 
     x = to(x, DType::Float64);
     x = where(ge(x, 0x1p63), x - 0x1p64, x);
   }
+  if (bits(type) < 8 && x.is_floating_point()) {
+    // ONNX leaves a float that is out of range undefined. In ml_dtypes, which holds these types for NumPy, it is zero.
+    const auto [least, most] = integer_range(type);
+    x = where(logical_and(gt(x, least - 1), lt(x, most + 1)), x, 0);
+  }
   return wrapped(to(x, DType::Int64), type);
 }
 

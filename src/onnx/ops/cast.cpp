@@ -36,7 +36,7 @@ void bit_cast(Context& c) {
 
 const Registration kRows({
     {"Cast", 6, {1}, "to saturate round_mode", cast, {.flags = kAnyType, .check = check_target}},
-    {"CastLike", 15, {2}, "saturate round_mode", cast_like, {.flags = kAnyType}},
+    {"CastLike", 15, {2}, "saturate round_mode", cast_like, {.flags = kAnyType, .types_only = inputs({1})}},
     {"BitCast", 26, {1}, "to", bit_cast, {.flags = kAnyType, .check = check_target}},
 });
 

@@ -6,12 +6,12 @@
 namespace sorus::onnx {
 namespace {
 
-enum class Update : uint8_t { Assign, Add, Multiply, Max, Min };
+enum class Update : uint8_t { Assign, Add, Multiply, Max, Min, Mean };
 
 Update update_of(const Context& c) {
   SORUS_CHECK_AS(TypeError, c.input(0).type() == c.input(2).type() || c.tensor(0).is_floating_point(),
                  "the data is {}, but the updates are {}", name(c.input(0).type()), name(c.input(2).type()));
-  const auto update = choice<Update>(c, "reduction", {"none", "add", "mul", "max", "min"});
+  const auto update = choice<Update>(c, "reduction", {"none", "add", "mul", "max", "min", "mean"});
   SORUS_CHECK_AS(NotImplementedError, update == Update::Assign || !is_carried(c.input(0).type()),
                  "a reduction is not implemented for {}", name(c.input(0).type()));
   return update;
@@ -21,6 +21,13 @@ Tensor scattered(const Tensor& x, int64_t axis, const Tensor& indices, const Ten
   using enum ScatterReduction;
   if (update == Update::Assign) return scatter(x, axis, indices, updates);
   if (update == Update::Add) return scatter_add(x, axis, indices, updates);
+  if (update == Update::Mean) {
+    const DType wide =
+        x.is_floating_point() ? DType::Float64 : DType::Int64;  // The sum may not fit where the mean does.
+    const Tensor sums = scatter_add(to(x, wide), axis, indices, to(updates, wide));
+    const Tensor counts = scatter_add(ones_like(sums), axis, indices, new_ones(sums, indices.sizes()));
+    return to(x.is_floating_point() ? sums / counts : floor_divide(sums, counts), x.dtype());
+  }
   return scatter_reduce(x, axis, indices, updates,
                         update == Update::Multiply ? Prod
                         : update == Update::Max    ? Amax

@@ -75,6 +75,9 @@ void average_pool(Context& c) {
     return c.output(pool.dims() == 1 ? avg_pool1d(x, pool.kernel, pool.strides, pool.before, pool.ceils, counts_pads)
                                      : avg_pool2d(x, pool.kernel, pool.strides, pool.before, pool.ceils, counts_pads));
   }
+  // ONNX Runtime never counts the overhang, like PyTorch. For dilated windows, ONNX's own tests do.
+  SORUS_CHECK_AS(NotImplementedError, !counts_pads || !pool.is_dilated() || pool.overhang == Shape(pool.dims(), 0),
+                 "count_include_pad is not supported where ceil_mode makes a dilated window reach beyond the padding");
   const Tensor wide = widened(x);
   Shape plane = x.sizes();
   plane[0] = plane[1] = 1;

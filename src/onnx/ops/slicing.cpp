@@ -79,6 +79,17 @@ Tensor pad_from_inside(Tensor x, int64_t axis, int64_t before, int64_t after, Pa
   return index_select(x, axis, from);
 }
 
+/// Unlike in `constant_pad_nd`, one side may crop what the other adds.
+Tensor pad_and_crop(const Tensor& x, IntList widths, Scalar value = 0) {
+  Shape added, cropped;
+  for (const int64_t width : widths) {
+    added.push_back(std::max<int64_t>(width, 0));
+    cropped.push_back(std::min<int64_t>(width, 0));
+  }
+  const Tensor grown = constant_pad_nd(x, added, value);
+  return IntList(added) == widths ? grown : constant_pad_nd(grown, cropped);
+}
+
 void pad_op(Context& c) {
   Tensor x = c.tensor(0);
   const auto mode = choice<PadMode>(c, "mode", {"constant", "reflect", "edge", "wrap"});
@@ -97,9 +108,9 @@ void pad_op(Context& c) {
   }
   const bool has_value = c.has_input(2) && c.tensor(2).numel() > 0;
   const Operand value = has_value ? operand_input(c, 2) : Operand(c.float_attribute("value", 0));
-  if (!value.is_tensor()) return c.output(constant_pad_nd(x, widths, value.scalar()));
-  const Tensor inside = constant_pad_nd(ones_like(x, {.dtype = DType::Bool}), widths);
-  c.output(where(inside, constant_pad_nd(x, widths), to(value.tensor(), x.dtype())));
+  if (!value.is_tensor()) return c.output(pad_and_crop(x, widths, value.scalar()));
+  const Tensor inside = pad_and_crop(ones_like(x, {.dtype = DType::Bool}), widths);
+  c.output(where(inside, pad_and_crop(x, widths), to(value.tensor(), x.dtype())));
 }
 
 void center_crop_pad(Context& c) {
