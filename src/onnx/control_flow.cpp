@@ -4,6 +4,7 @@
 #include "core/check.h"
 #include "core/generator_impl.h"
 #include "dispatch/recorder.h"
+#include "onnx/constants.h"
 #include "onnx/operator.h"
 #include "runtime/host.h"
 #include "sorus/compile.h"
@@ -32,9 +33,7 @@ void check_body_inputs(const GraphProto& body, size_t count) {
 
 Value constant(Scalar value, DType dtype) {
   const RecorderScope suspended(nullptr);
-  Value result = full({}, value, {.dtype = dtype, .device = kCpu});
-  result.is_constant = true;
-  return result;
+  return as_constant(full({}, value, {.dtype = dtype, .device = kCpu}));
 }
 
 /// For the branches and loops of a plan, which know only plain tensors.
@@ -105,9 +104,8 @@ Value stacked(const Values& items, int64_t axis, const TypeProto& declared) {
   const bool is_constant = std::ranges::all_of(items, &Value::is_constant);
   std::optional<RecorderScope> suspended;
   if (is_constant) suspended.emplace(nullptr);
-  Value result(stack(tensors, axis), items[0].type());
-  result.is_constant = is_constant;
-  return result;
+  const Value result(stack(tensors, axis), items[0].type());
+return is_constant ? as_constant(result) : result;
 }
 
 size_t num_carried(const NodeInfo& loop) { return std::max<size_t>(loop.num_inputs(), 2) - 2; }

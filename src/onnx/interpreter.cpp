@@ -5,6 +5,7 @@
 #include "core/check.h"
 #include "core/scope_exit.h"
 #include "dispatch/recorder.h"
+#include "onnx/constants.h"
 #include "onnx/messages.h"
 
 namespace sorus::onnx {
@@ -70,8 +71,7 @@ void run_operator(const Step& step, Frame& frame, std::vector<Value>& inputs, st
     if (step.outputs[index] == kNoSlot) continue;
     SORUS_CHECK_AS(ValueError, index < outputs.size(), "it names {} outputs, but has only {}", step.outputs.size(),
                    outputs.size());
-    Value& value = frame[step.outputs[index]] = std::move(outputs[index]);
-    value.is_constant = value.is_constant || is_constant;
+    frame[step.outputs[index]] = is_constant ? as_constant(std::move(outputs[index])) : std::move(outputs[index]);
   }
   inputs.clear();
   outputs.clear();

@@ -6,6 +6,7 @@
 #include "core/check.h"
 #include "dispatch/dispatch.h"
 #include "dispatch/recorder.h"
+#include "onnx/constants.h"
 #include "onnx/export/writer.h"
 #include "onnx/fusion/fusion.h"
 #include "onnx/interpreter.h"
@@ -148,7 +149,9 @@ void Program::read_values(const std::vector<TensorProto*>& protos, TensorFiles& 
   }
   std::vector<std::string> paths = module_paths(names);
   for (size_t index = 0; index < paths.size(); ++index) weights_[index].path = std::move(paths[index]);
-  for (Value& value : constants_) value.is_constant = value.is_tensor();
+  for (Value& value : constants_) {
+if (value.is_tensor()) value = as_constant(value);
+}
 }
 
 void Program::check_weights(TensorList weights) const {

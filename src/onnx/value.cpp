@@ -1,6 +1,8 @@
 #include "onnx/value.h"
 
 #include "core/check.h"
+#include "core/tensor_impl.h"
+#include "onnx/constants.h"
 #include "dispatch/recorder.h"
 #include "sorus/autograd.h"
 #include "sorus/ops/copy.h"
@@ -28,6 +30,17 @@ const Tensor& Value::tensor() const {
 const std::vector<Value>& Value::items() const {
   SORUS_CHECK_AS(TypeError, is_sequence(), "expected a sequence, but got {}", is_tensor() ? "a tensor" : "no value");
   return *items_;
+}
+
+Value as_constant(Value value) {
+  value.is_constant = true;
+  if (value.is_sequence()) {
+    for (const Value& item : value.items()) as_constant(item);
+  } else if (value.is_tensor()) {
+    // Other threads may be using a constant of the model, which is marked already.
+    if (Storage& storage = *impl(value.tensor()).storage; !storage.read_only) storage.read_only = true;
+  }
+  return value;
 }
 
 std::vector<int64_t> read_ints(const Value& value) {

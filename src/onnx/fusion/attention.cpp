@@ -10,6 +10,7 @@
 #include "autograd/tape.h"
 #include "core/layout.h"
 #include "dispatch/recorder.h"
+#include "onnx/constants.h"
 #include "onnx/fusion/match.h"
 #include "sorus/ops/creation.h"
 #include "sorus/ops/pointwise.h"
@@ -106,10 +107,11 @@ struct Attention {
     if (is_constant && all(is_bool ? mask : eq(mask, 0)).item<bool>()) return {};
     options.is_causal = is_constant && has_causal_form(mask, scores);
     if (options.is_causal) return {};
-    options.attn_mask = mask;
+    options.attn_mask = is_constant ? as_constant(mask).tensor() : mask;
     if (zero != kNoSlot) return {};
     const Tensor sees_nothing = all(is_bool ? logical_not(mask) : isneginf(mask), -1, true);
-    return is_constant && !any(sees_nothing).item<bool>() ? Tensor() : sees_nothing;
+    if (!is_constant) return sees_nothing;
+return any(sees_nothing).item<bool>() ? as_constant(sees_nothing).tensor() : Tensor();
   }
 
   Tensor operator()(const Frame& frame) const {
