@@ -81,9 +81,10 @@ void run_if(Context& c) {
       for (const Tensor& result : *results) c.output(result);
       return;
     }
-    sequence.emplace(draw_seed());
   }
-  for (Value& result : c.call(c.scalar(0).to_bool() ? "then_branch" : "else_branch", {})) {
+  const bool is_true = c.scalar(0).to_bool();
+  if (!is_constant) sequence.emplace(draw_seed());
+  for (Value& result : c.call(is_true ? "then_branch" : "else_branch", {})) {
     result.is_constant = result.is_constant && is_constant;
     c.output(std::move(result));
   }
@@ -105,7 +106,7 @@ Value stacked(const Values& items, int64_t axis, const TypeProto& declared) {
   std::optional<RecorderScope> suspended;
   if (is_constant) suspended.emplace(nullptr);
   const Value result(stack(tensors, axis), items[0].type());
-return is_constant ? as_constant(result) : result;
+  return is_constant ? as_constant(result) : result;
 }
 
 size_t num_carried(const NodeInfo& loop) { return std::max<size_t>(loop.num_inputs(), 2) - 2; }
@@ -148,14 +149,17 @@ void run_loop(Context& c) {
   const Interruptible interruptible(true);
   for (int64_t iteration = 0;; ++iteration) {
     is_constant = is_constant && state[0].is_constant;
-    if (!is_constant && !sequence && scans.empty()) {
+    const bool could_be_recorded = !is_constant && !sequence && scans.empty();
+    if (could_be_recorded) {
       if (const auto last = try_to_record([&] { return record_loop(c, iteration, state); })) {
         for (const Tensor& result : TensorList(*last).drop_first(2)) c.output(result);
         return;
       }
-      sequence.emplace(draw_seed());
     }
-    if ((c.has_input(0) && iteration >= c.scalar(0).to_int()) || !read_scalar(state[0]).to_bool()) break;
+    const bool is_over = c.has_input(0) && iteration >= c.scalar(0).to_int();
+    const bool goes_on = read_scalar(state[0]).to_bool() && !is_over;
+    if (could_be_recorded) sequence.emplace(draw_seed());
+    if (!goes_on) break;
     state.insert(state.begin(), constant(iteration, DType::Int64));
     for (Value& value : state) value.is_constant = value.is_constant && (is_constant || !sequence);
     state = c.call("body", std::move(state));

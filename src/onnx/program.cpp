@@ -137,7 +137,7 @@ void Program::read_values(const std::vector<TensorProto*>& protos, TensorFiles& 
     constants_[slot] = value;
   }
 
-  assign_roles(initializers, lowered_.main, constants_);
+  assign_roles(initializers, model_.graph, lowered_.main, constants_);
   std::vector<std::string_view> names;
   for (size_t position = 0; position < initializers.size(); ++position) {
     const auto [name, slot, role] = initializers[position];
@@ -150,8 +150,8 @@ void Program::read_values(const std::vector<TensorProto*>& protos, TensorFiles& 
   std::vector<std::string> paths = module_paths(names);
   for (size_t index = 0; index < paths.size(); ++index) weights_[index].path = std::move(paths[index]);
   for (Value& value : constants_) {
-if (value.is_tensor()) value = as_constant(value);
-}
+    if (value.is_tensor()) value = as_constant(value);
+  }
 }
 
 void Program::check_weights(TensorList weights) const {

@@ -5,6 +5,8 @@
 #include <set>
 
 #include "onnx/limits.h"
+#include "onnx/tensor_reader.h"
+#include "onnx/wire.h"
 #include "sorus/ops/reduction.h"
 
 namespace sorus::onnx {
@@ -20,6 +22,8 @@ struct Uses {
   /// It follows from what the file stores and from shapes, whatever the inputs' values.
   bool is_fixed = false;
   bool is_product = false;
+  /// Only such values are looked into, so that the large weights of a mapped file stay unread.
+  bool may_be_mask = false;
 };
 
 bool is_layer(const Step& step) {
@@ -34,6 +38,11 @@ bool is_layer(const Step& step) {
                                           "LayerNormalization",
                                           "RMSNormalization"};
   return std::ranges::any_of(kLayers, [&](std::string_view name) { return step.is(name); });
+}
+
+bool takes_masks(const Step& step) {
+  constexpr std::string_view kOperators[] = {"Add", "Attention", "Expand", "Slice", "Where"};
+  return std::ranges::any_of(kOperators, [&](std::string_view name) { return step.is(name); });
 }
 
 std::vector<Uses> find_uses(const Body& main, const Frame& stored) {
@@ -54,6 +63,7 @@ std::vector<Uses> find_uses(const Body& main, const Frame& stored) {
       input.is_setting = input.is_setting || contains(step.op->traits.settings, index);
       input.is_statistic = input.is_statistic || contains(step.op->traits.statistics, index);
       input.is_layer_operand = input.is_layer_operand || is_layer(step) || adds_bias;
+      input.may_be_mask = input.may_be_mask || takes_masks(step);
     }
     for (const Slot slot : step.outputs) {
       if (slot == kNoSlot) continue;
@@ -85,17 +95,47 @@ bool is_mask(const Tensor& tensor) {
   return amin(tensor).item<double>() <= (tensor.dtype() == DType::Float16 ? -65504 : -1e30);
 }
 
-Role role_of(std::string_view name, const Value& value, const Uses& uses, bool is_masking_operand) {
+/// The `metadata_props` among a declared value's other fields. They are only hints, so damage ends them.
+StringPairs metadata_of(const ValueInfoProto& value) {
+  StringPairs pairs;
+  try {
+    for (Message m(value.rest); m.next();) m.field() == 4 ? read_pair(m.bytes(), pairs) : m.skip();
+  } catch (const std::exception&) {
+    pairs.clear();
+  }
+  return pairs;
+}
+
+/// The frequencies of rotary embeddings, by their customary name. A step of training would swamp the low ones.
+bool names_frequencies(std::string_view text) { return text.find("inv_freq") != std::string_view::npos; }
+
+/// PyTorch's exporter notes what each initializer was in the module, or what it was computed from.
+std::map<std::string_view, Role> noted_roles(const GraphProto& graph) {
+  std::map<std::string_view, Role> roles;
+  for (const ValueInfoProto& value : graph.value_infos) {
+    for (const auto& [key, note] : metadata_of(value)) {
+      if (key == "pkg.torch.export.graph_signature.InputSpec.kind") {
+        roles[value.name] = note == "PARAMETER" ? Role::Parameter : Role::Buffer;
+      } else if (key == "pkg.onnxscript.optimizer.folded_from" && names_frequencies(note)) {
+        roles[value.name] = Role::Buffer;
+      }
+    }
+  }
+  return roles;
+}
+
+Role role_of(std::string_view name, const Value& value, const Uses& uses, std::optional<Role> noted) {
   if (!value.is_tensor() || is_carried(value.type()) || !uses.is_needed || uses.is_setting) return Role::Constant;
   const Tensor& tensor = value.tensor();
   if (!tensor.is_floating_point() || tensor.numel() == 0) return Role::Constant;
-  if (uses.is_statistic) return Role::Buffer;
+  if (uses.is_statistic || names_frequencies(name)) return Role::Buffer;
+  if (noted == Role::Parameter) return Role::Parameter;
   if (tensor.numel() == 1) {
     const bool is_weight =
         name.ends_with("weight") || name.ends_with("bias") || (uses.is_layer_operand && tensor.dim() > 0);
-    return is_weight ? Role::Parameter : Role::Constant;
+    return is_weight ? noted.value_or(Role::Parameter) : Role::Constant;
   }
-  return is_masking_operand && is_mask(tensor) ? Role::Constant : Role::Parameter;
+  return uses.may_be_mask && is_mask(tensor) ? Role::Constant : noted.value_or(Role::Parameter);
 }
 
 class PathTree {
@@ -123,17 +163,14 @@ class PathTree {
 
 }  // namespace
 
-void assign_roles(std::vector<Initializer>& initializers, const Body& main, const Frame& stored) {
+void assign_roles(std::vector<Initializer>& initializers, const GraphProto& graph, const Body& main,
+                  const Frame& stored) {
   const std::vector<Uses> uses = find_uses(main, stored);
-  // Only these are looked into, so that the large weights of a mapped file stay unread.
-  std::vector<bool> is_masking_operand(stored.size());
-  for_each_step(main, [&](const Step& step) {
-    if (!step.is("Add") && !step.is("Where") && !step.is("Attention") && !step.is("Slice") && !step.is("Expand"))
-      return;
-    for (const Slot slot : step.inputs) is_masking_operand[slot] = true;
-  });
-  for (auto& [name, slot, role] : initializers)
-    role = role_of(name, stored[slot], uses[slot], is_masking_operand[slot]);
+  const std::map<std::string_view, Role> notes = noted_roles(graph);
+  for (auto& [name, slot, role] : initializers) {
+    const auto note = notes.find(name);
+    role = role_of(name, stored[slot], uses[slot], note == notes.end() ? std::nullopt : std::optional(note->second));
+  }
 }
 
 std::vector<std::string> module_paths(const std::vector<std::string_view>& names) {

@@ -1,4 +1,4 @@
-// A file does not say which of its initializers were trained, so that is told from their types, sizes and uses.
+// Most files do not say which of its initializers were trained, so that is told from their types, sizes and uses.
 #pragma once
 
 #include <string>
@@ -17,7 +17,8 @@ struct Initializer {
 };
 
 /// Sets the roles. `stored` has the values of the initializers and of the Constant nodes.
-void assign_roles(std::vector<Initializer>& initializers, const Body& main, const Frame& stored);
+void assign_roles(std::vector<Initializer>& initializers, const GraphProto& graph, const Body& main,
+                  const Frame& stored);
 
 /// A dotted path in a tree of modules for each name. It is the name itself, unless that has an empty part, is taken,
 /// or would make one path both a tensor and a module.

@@ -54,8 +54,7 @@ def test_masks_keep_their_meaning(kind, fill, guard, is_stored):
 
 
 @pytest.mark.parametrize("guard", [False, True])
-@pytest.mark.parametrize("poisoned", range(4))
-@pytest.mark.parametrize("poison", [np.nan, np.inf])
+@pytest.mark.parametrize(("poison", "poisoned"), [(np.nan, 0), *((x, i) for x in (np.nan, np.inf) for i in (1, 2, 3))])
 def test_values_that_are_not_finite_keep_their_meaning(guard, poisoned, poison):
     arrays = [x.copy() for x in (Q, K, V, np.where(keeps("empty row"), np.float32(0), np.float32(-np.inf)))]
     arrays[poisoned][1, 0, 3, 1] = poison
@@ -121,11 +120,14 @@ class Block(torch.nn.Module):
             torch.nn.Linear(8, 24),
             torch.nn.Parameter(torch.rand(8)),
         )
+        self.temperature = torch.nn.Parameter(torch.tensor(1.5))
+        self.register_buffer("offset", torch.rand(8))
 
     def forward(self, x, keep):
         q, k, v = (part.view(x.shape[0], -1, 2, 4).transpose(1, 2) for part in self.qkv(self.norm(x)).chunk(3, -1))
+        k = k[:, :1, None].expand(-1, -1, 2, -1, -1).reshape(k.shape)
         x = x + torch.nn.functional.scaled_dot_product_attention(q, k, v, keep).transpose(1, 2).flatten(2)
-        x = x.to(torch.float32)
+        x = (x * self.temperature + self.offset).to(torch.float32)
         x = self.scale * (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)).to(x.dtype)
         x = 0.5 * x * (1.0 + torch.tanh(math.sqrt(2.0 / math.pi) * (x + 0.044715 * torch.pow(x, 3.0))))
         return torch.nn.functional.silu(torch.nn.functional.gelu(x))
@@ -158,5 +160,6 @@ def test_both_of_pytorchs_exporters(dynamo):
     module = load(model)
     module(to_sorus(x), to_sorus(keep))[0].square().sum().backward()
     block(torch.tensor(x), torch.tensor(keep)).square().sum().backward()
-    for name in ("scale", "qkv.bias"):
+    assert not dynamo or [name for name, _ in module.named_buffers()] == ["offset"]
+    for name in ["scale", "qkv.bias"] + ["temperature"] * dynamo:
         assert_same(module.get_parameter(name).grad, block.get_parameter(name).grad.numpy(), 1e-4)

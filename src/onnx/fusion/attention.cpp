@@ -36,15 +36,20 @@ struct Swap {
   Slot merged;
   Slot split;
 
-  bool fits(const Frame& frame, const Tensor& key) const {
-    if (key.dim() < 3 || key.numel() == 0 || !frame[merged].is_constant || !frame[split].is_constant) return false;
-    std::vector<int64_t> sizes(key.sizes().begin(), key.sizes().end());
+  /// The key as the result has it, but for the swap; undefined if the steps do something else.
+  Tensor unswapped(const Frame& frame, const Tensor& key) const {
+    if (key.dim() < 3 || key.numel() == 0 || !frame[merged].is_constant || !frame[split].is_constant) return {};
     const int64_t length = key.size(-2);
     const int64_t features = key.size(-1);
-    std::swap(sizes[key.dim() - 2], sizes[key.dim() - 1]);
+    const int64_t matrices = key.numel() / length / features;
     const std::vector<int64_t> flat = read_ints(frame[merged]);
-    return read_ints(frame[split]) == sizes && (flat == std::vector<int64_t>{-1, length, features} ||
-                                                flat == std::vector{key.numel() / length / features, length, features});
+    std::vector<int64_t> sizes = read_ints(frame[split]);
+    const bool fits =
+        (flat == std::vector<int64_t>{-1, length, features} || flat == std::vector{matrices, length, features}) &&
+        sizes.size() > 2 && IntList(sizes).last(2) == IntList{features, length} && std::ranges::min(sizes) > 0;
+    if (!fits) return {};
+    std::swap(sizes[sizes.size() - 2], sizes.back());
+    return reshape(key, sizes);
   }
 };
 
@@ -111,15 +116,16 @@ struct Attention {
     if (zero != kNoSlot) return {};
     const Tensor sees_nothing = all(is_bool ? logical_not(mask) : isneginf(mask), -1, true);
     if (!is_constant) return sees_nothing;
-return any(sees_nothing).item<bool>() ? as_constant(sees_nothing).tensor() : Tensor();
+    return any(sees_nothing).item<bool>() ? as_constant(sees_nothing).tensor() : Tensor();
   }
 
   Tensor operator()(const Frame& frame) const {
     const Tensor& q = frame[query].tensor();
     const Tensor& given = frame[key].tensor();
     const Tensor& v = frame[value].tensor();
-    if (q.dim() < 2 || given.dim() != q.dim() || v.dim() != q.dim() || (swap && !swap->fits(frame, given))) return {};
-    const Tensor k = swap ? given : adjoint(given);
+    if (q.dim() < 2 || given.dim() < 2) return {};
+    const Tensor k = swap ? swap->unswapped(frame, given) : adjoint(given);
+    if (!k.defined() || k.dim() != q.dim() || v.dim() != q.dim()) return {};
     Shape scores = q.sizes();
     scores.back() = k.size(-2);
     AttentionOptions options = {.scale = scale.value(frame, q)};
