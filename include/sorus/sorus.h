@@ -11,6 +11,7 @@
 #include "sorus/memory.h"
 #include "sorus/nn.h"
 #include "sorus/onnx.h"
+#include "sorus/onnx/export.h"
 #include "sorus/ops.h"
 #include "sorus/optim.h"
 #include "sorus/runtime.h"

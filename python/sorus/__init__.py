@@ -103,6 +103,7 @@ if _typing.TYPE_CHECKING:
         compiler as compiler,
         cuda as cuda,
         distributions as distributions,
+        export as export,
         func as func,
         library as library,
         linalg as linalg,
@@ -123,8 +124,8 @@ half, float, double = float16, float32, float64
 newaxis = None
 
 _LAZY_MODULES = (
-    "amp", "autograd", "backends", "compiler", "cuda", "distributions", "func", "library", "linalg", "memory", "nn",
-    "onnx", "ops", "optim", "special", "utils",
+    "amp", "autograd", "backends", "compiler", "cuda", "distributions", "export", "func", "library", "linalg",
+    "memory", "nn", "onnx", "ops", "optim", "special", "utils",
 )  # fmt: skip
 
 

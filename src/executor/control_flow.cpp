@@ -5,6 +5,7 @@
 #include "core/check.h"
 #include "core/element.h"
 #include "core/generator_impl.h"
+#include "dispatch/exporter.h"
 #include "executor/branch.h"
 #include "graph/tracer.h"
 #include "runtime/host.h"
@@ -252,12 +253,49 @@ std::optional<std::vector<Tensor>> traced_loop(const std::function<Tensor(Tensor
   return std::vector<Tensor>(outputs.begin(), outputs.end());
 }
 
+/// Records `function` as a block with new arguments of these layouts, and returns its results' layouts.
+std::vector<Layout> export_block(Exporter& exporter, ListView<Layout> arguments, const TensorFunction& function) {
+  const Outputs given = exporter.record_whole({.primitive = prim::begin_block}, arguments);
+  const std::vector<Tensor> results = contiguous_copies(function(given));
+  exporter.record_whole({.primitive = prim::end_block, .inputs = results}, {});
+  return layouts_of(results);
+}
+
+std::vector<Tensor> exported_cond(Exporter& exporter, const Tensor& pred, const TensorFunction& true_fn,
+                                  const TensorFunction& false_fn, TensorList operands) {
+  const std::vector<Layout> layouts = export_block(exporter, {}, [&](TensorList) { return true_fn(operands); });
+  check_alike("cond", "true_fn's result", layouts, "false_fn's",
+              export_block(exporter, {}, [&](TensorList) { return false_fn(operands); }));
+  const Outputs outputs = exporter.record_whole({.primitive = prim::choose_block, .inputs = pred}, layouts);
+  return {outputs.begin(), outputs.end()};
+}
+
+std::vector<Tensor> exported_loop(Exporter& exporter, const std::function<Tensor(TensorList)>& cond_fn,
+                                  const TensorFunction& body_fn, const std::vector<Tensor>& carried) {
+  const std::vector<Layout> layouts = layouts_of(carried);
+  const auto after_test = [&](std::vector<Tensor> values) {
+    const Tensor pred = cond_fn(values);
+    check_predicate("while_loop", pred);
+    values.insert(values.begin(), pred);
+    return values;
+  };
+  const std::vector<Tensor> first = after_test(carried);
+  export_block(exporter, layouts, [&](TensorList values) {
+    std::vector<Tensor> next = contiguous_copies(body_fn(values));
+    check_alike("while_loop", "the carried inputs", layouts, "body_fn's result", layouts_of(next));
+    return after_test(std::move(next));
+  });
+  const Outputs outputs = exporter.record_whole({.primitive = prim::repeat_block, .inputs = first}, layouts);
+  return {outputs.begin(), outputs.end()};
+}
+
 }  // namespace
 
 std::vector<Tensor> cond(const Tensor& pred, const TensorFunction& true_fn, const TensorFunction& false_fn,
                          TensorList operands) {
   check_predicate("cond", pred);
   if (graph::Tracer::active()) return traced_cond(kCond, pred, true_fn, false_fn, operands);
+  if (Exporter* exporter = active_exporter()) return exported_cond(*exporter, pred, true_fn, false_fn, operands);
   const bool is_true = pred.item<bool>();
   const DefaultGeneratorScope sequence(draw_seed());
   return contiguous_copies((is_true ? true_fn : false_fn)(operands));
@@ -267,6 +305,7 @@ std::vector<Tensor> while_loop(const std::function<Tensor(TensorList)>& cond_fn,
                                TensorList carried) {
   std::vector<Tensor> values = contiguous_copies(carried);
   const std::vector<Layout> layouts = layouts_of(values);
+  if (Exporter* exporter = active_exporter()) return exported_loop(*exporter, cond_fn, body_fn, values);
   if (graph::Tracer* tracer = graph::Tracer::active()) {
     if (std::optional<std::vector<Tensor>> results = traced_loop(cond_fn, body_fn, values)) return std::move(*results);
     tracer->break_graph("differentiates a while_loop");

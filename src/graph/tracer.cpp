@@ -16,11 +16,6 @@ namespace {
 
 constinit std::atomic<const char* (*)()> line_finder{nullptr};
 
-const char* current_line() {
-  const auto find = line_finder.load();
-  return find ? find() : nullptr;
-}
-
 void make_resident(Storage& storage, std::optional<Birth> birth) {
   if (storage.state() != Storage::State::Pending || !birth) return;
   const Lifetime lifetime = birth == Birth::LongLived ? Lifetime::Long : Lifetime::Temporary;
@@ -39,6 +34,11 @@ void for_each_storage(const BoundCall& call, FunctionRef<void(Storage& storage, 
 }  // namespace
 
 void set_line_finder(const char* (*find)()) { line_finder = find; }
+
+const char* current_line() {
+  const auto find = line_finder.load();
+  return find ? find() : nullptr;
+}
 
 void rethrow_from(const Origin& origin) {
   try {

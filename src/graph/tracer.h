@@ -32,6 +32,7 @@ struct TraceOptions {
 
 /// Sets the function that gives the user's current line, for errors and warnings. It may return null.
 void set_line_finder(const char* (*find)());
+const char* current_line();
 
 /// Adds the origin to the message of the exception that is being handled, if it is one of Sorus's own.
 [[noreturn]] void rethrow_from(const Origin& origin);

@@ -4,6 +4,7 @@
 #include "autograd/tape.h"
 #include "core/check.h"
 #include "dispatch/dispatch.h"
+#include "dispatch/exporter.h"
 #include "ops/autocast.h"
 #include "ops/schema/row.h"
 #include "sorus/ops/copy.h"
@@ -92,7 +93,8 @@ Tensor product(OpName name, Factor a, Factor b, const Tensor& addend, Scalar bet
   const Tensor right = b.operand();
   prim::matmul_sizes(name.op, layout_of(left), layout_of(right), addend.defined() ? layout_of(addend) : kAbsent);
   // Short matrices that share `b` are worth a copy that lets them be multiplied as one.
-  if (left.dim() > 2 && right.dim() == 2 && left.size(-2) > 1 && left.size(-2) < 64 && !left.is_contiguous()) {
+  if (left.dim() > 2 && right.dim() == 2 && left.size(-2) > 1 && left.size(-2) < 64 && !left.is_contiguous() &&
+      active_exporter() == nullptr) {
     const NoGrad no_grad;
     left = contiguous(left);
   }

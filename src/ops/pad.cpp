@@ -2,6 +2,7 @@
 
 #include "autograd/tape.h"
 #include "core/check.h"
+#include "dispatch/exporter.h"
 #include "ops/autocast.h"
 #include "ops/index_selection.h"
 #include "ops/schema/row.h"
@@ -67,7 +68,7 @@ Tensor constant_pad_nd(const Tensor& input, IntList widths, Scalar value) {
   const auto all = margins_of(input, widths);
   Shape sizes = input.sizes();
   Subview from = Subview::of(input);
-  bool grows = false;
+  bool grows = active_exporter() != nullptr;  // It may at other sizes.
   for (const Margins& margins : all) {
     SORUS_CHECK(margins.kept() >= 0, "pad: the widths {} crop more than there is of shape {}", widths, input.sizes());
     sizes[margins.dim] = margins.padded();

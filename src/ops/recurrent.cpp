@@ -1,10 +1,12 @@
 #include "sorus/ops/recurrent.h"
+#include "sorus/autocast.h"
 
 #include <vector>
 
 #include "autograd/tape.h"
 #include "core/check.h"
 #include "dispatch/dispatch.h"
+#include "dispatch/exporter.h"
 #include "ops/schema/row.h"
 #include "primitives/lstm_cell.h"
 #include "sorus/ops/activation.h"
@@ -36,6 +38,7 @@ struct Weights {
 
 struct Cell {
   const char* name;
+  prim::Recurrence kind;
   int64_t gates;
   /// `input` comes from `input_gates`.
   State (*step)(const Tensor& input, const State& state, const Weights& weights);
@@ -103,10 +106,10 @@ State plain_step(const Tensor& input, const State& state, const Weights& weights
   return {activation(addmm(input, state.h, t(weights.hh)))};
 }
 
-constexpr Cell kLstm = {"lstm", 4, lstm_step};
-constexpr Cell kGru = {"gru", 3, gru_step, true};
-constexpr Cell kTanh = {"rnn_tanh", 1, plain_step<tanh>};
-constexpr Cell kRelu = {"rnn_relu", 1, plain_step<relu>};
+constexpr Cell kLstm = {"lstm", prim::Recurrence::Lstm, 4, lstm_step};
+constexpr Cell kGru = {"gru", prim::Recurrence::Gru, 3, gru_step, true};
+constexpr Cell kTanh = {"rnn_tanh", prim::Recurrence::Tanh, 1, plain_step<tanh>};
+constexpr Cell kRelu = {"rnn_relu", prim::Recurrence::Relu, 1, plain_step<relu>};
 
 State lstm_state(TensorList hx) {
   SORUS_CHECK(hx.size() == 2 && hx[1].defined(), "lstm: the state is two tensors, h and c, but got {}", hx.size());
@@ -160,10 +163,36 @@ State rows(const State& state, int64_t begin, int64_t end) {
 // Sequences are packed: the rows of step 0, then those of step 1, and so on, with `batch_sizes` rows for each step.
 // The sizes never grow, so the sequences that are still running are the first rows of the state.
 
+/// `run_direction` as one call, so that the number of steps may vary.
+Tensor export_direction(Exporter& exporter, const Cell& cell, const Tensor& sequence, const Weights& weights,
+                        bool reverse, State& state) {
+  const Layout last = Layout::contiguous(DType::Float32, state.h.sizes());
+  const Layout all = Layout::contiguous(DType::Float32, {sequence.size(0), sequence.size(1), state.h.size(1)});
+  const Outputs outputs = exporter.record_whole(
+      {.primitive = prim::recurrent,
+       .attributes = prim::RecurrentAttributes{cell.kind, reverse},
+       .inputs = {sequence, state.h, state.c, weights.ih, weights.hh, weights.bias_ih, weights.bias_hh}},
+      {all, last, state.c.defined() ? last : Layout::absent()});
+  state = {outputs[1], outputs[2]};
+  return flatten(outputs[0], 0, 1);
+}
+
+/// Whether other runtimes have an op for the layer, which is not to be differentiated.
+bool has_whole_form(const Tensor& data, IntList batch_sizes, const Weights& weights, const State& state) {
+  const Tensor operands[] = {data, state.h, state.c, weights.ih, weights.hh, weights.bias_ih, weights.bias_hh};
+  const auto is_plain = [](const Tensor& tensor) { return !tensor.defined() || tensor.dtype() == DType::Float32; };
+  return batch_sizes.front() == batch_sizes.back() && !weights.projection.defined() && !get_autocast() &&
+         std::ranges::all_of(operands, is_plain) && !needs_grad(TensorList(operands, std::size(operands)));
+}
+
 /// Returns the output at every step, and advances `state` to the last.
 Tensor run_direction(const Cell& cell, const Tensor& data, IntList batch_sizes, const Weights& weights, bool reverse,
                      State& state) {
   check_step(cell, batch_sizes.front(), data.size(1), state, weights);
+  if (Exporter* exporter = active_exporter(); exporter && has_whole_form(data, batch_sizes, weights, state)) {
+    const Tensor sequence = unflatten(data, 0, {std::ssize(batch_sizes), batch_sizes.front()});
+    return export_direction(*exporter, cell, sequence, weights, reverse, state);
+  }
   const std::vector<Tensor> inputs = split_with_sizes(input_gates(cell, data, weights), batch_sizes);
   std::vector<Tensor> outputs(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {

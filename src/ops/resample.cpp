@@ -2,7 +2,7 @@
 
 #include "autograd/tape.h"
 #include "core/element.h"
-#include "dispatch/dispatch.h"
+#include "dispatch/exporter.h"
 #include "sorus/ops/copy.h"
 
 namespace sorus {
@@ -19,7 +19,10 @@ Tensor resample_one(const Tensor& given, prim::ResampleAttributes step) {
   return out;
 }
 
-bool shrinks(const prim::ResampleAttributes& step) { return (step.resampled_size() < step.size) != step.transposed; }
+/// An exported file has one order for all sizes.
+bool shrinks(const prim::ResampleAttributes& step) {
+  return active_exporter() != nullptr || (step.resampled_size() < step.size) != step.transposed;
+}
 
 }  // namespace
 

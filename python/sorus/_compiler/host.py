@@ -29,6 +29,8 @@ def _trace(
     scratch: Sequence[Any] = (), has_effects: bool = False,
 ) -> tuple[Any, dict[int, Tensor] | None]:  # fmt: skip
     """Returns `first(*args)`. If later steps will call `again`, also the tensors that replace its own, by their ids."""
+    if _C.is_exporting():
+        return first(*args), None
     record = tracing.current()
     inputs: list[Tensor] = []
     results: list[Tensor] = []

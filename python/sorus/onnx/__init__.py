@@ -3,6 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
+from sorus.onnx._export import TrainingMode as TrainingMode, export as export, is_in_onnx_export as is_in_onnx_export
 from sorus.onnx._info import ModelInfo as ModelInfo, ValueInfo as ValueInfo, inspect as inspect
 from sorus.onnx._model import Model as Model, load as load
 
