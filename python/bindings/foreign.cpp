@@ -41,19 +41,13 @@ class Library {
   }
 
   /// The tensor does not keep the memory alive.
-  Tensor view(nb::handle object) const {
-    nb::dlpack::dltensor source;
-    if (api_->view_of_object(object.ptr(), &source) != 0) throw_python_error();
-    return tensor_from_dlpack(source, false, {});
-  }
+  Tensor view(nb::handle object) const { return borrow(object, Storage::State::External); }
 
   /// The same, for memory that is written only where `note_write` says so. Plans may keep what they derive from it.
   Tensor constant(nb::handle object) const {
-    const Tensor shared = view(object);
-    const Storage& memory = *impl(shared).storage;
-    auto storage = Ref<Storage>::adopt(new Storage(kCpu, memory.bytes(), Storage::State::Resident, {memory.data()}));
-    storage->read_only = true;
-    return make_tensor(std::move(storage), layout_of(shared));
+    Tensor tensor = borrow(object, Storage::State::Resident);
+    impl(tensor).storage->read_only = true;
+    return tensor;
   }
 
   nb::object adopt(const Tensor& tensor) const {
@@ -67,6 +61,18 @@ class Library {
   std::weak_ptr<executor::Resources> resources;
 
  private:
+  /// Unlike `from_blob` it takes any alignment, as PyTorch does, whose weights may lie in a mapped file after a header of
+  /// odd length. No kernel loads its operands with instructions that need alignment.
+  Tensor borrow(nb::handle object, Storage::State state) const {
+    nb::dlpack::dltensor source;
+    if (api_->view_of_object(object.ptr(), &source) != 0) throw_python_error();
+    Layout layout = {dtype_from_dlpack(source), IntList(source.shape, source.ndim), IntList(source.strides, source.ndim)};
+    const int64_t bytes = storage_bytes("compile", layout);
+    SORUS_CHECK_AS(ValueError, source.data != nullptr || bytes == 0, "compile: a tensor has no memory");
+    const Allocation memory = {.data = static_cast<char*>(source.data) + source.byte_offset};
+    return make_tensor(Ref<Storage>::adopt(new Storage(kCpu, bytes, state, memory)), std::move(layout));
+  }
+
   const ExchangeApi* api_;
 };
 

@@ -128,9 +128,12 @@ Tensor import_capsule(nb::handle capsule) {
     SORUS_CHECK(envelope->major == 1, "from_dlpack: DLPack version {} is not supported", envelope->major);
     read_only = (envelope->flags & Envelope::kReadOnly) != 0;
   }
+  const dltensor& source = envelope->tensor;
+  const DType dtype = dtype_from_dlpack(source);
+  const IntList sizes(source.shape, source.ndim);
   // A second capsule owns the envelope, so that the producer's deleter runs with the GIL, which some need.
   const nb::object keeper = checked(PyCapsule_New(envelope, nullptr, nullptr));
-  Tensor tensor = tensor_from_dlpack(envelope->tensor, read_only, [owner = Owned(keeper)] {});
+  Tensor tensor = borrow_memory(static_cast<char*>(source.data) + source.byte_offset, dtype, sizes, source.strides ? Shape(IntList(source.strides, source.ndim)) : Shape(), read_only, [owner = Owned(keeper)] {});
   PyCapsule_SetName(capsule.ptr(), Envelope::kUsedName);
   PyCapsule_SetDestructor(keeper.ptr(), [](PyObject* self) {
     auto* used = static_cast<Envelope*>(PyCapsule_GetPointer(self, nullptr));
@@ -181,17 +184,14 @@ const Section kSection([](nb::module_& module) {
 
 }  // namespace
 
-Tensor tensor_from_dlpack(const dltensor& source, bool read_only, std::function<void()> release) {
+DType dtype_from_dlpack(const dltensor& source) {
   SORUS_CHECK(source.device.device_type == kDlCpu, "from_dlpack: the memory is not the CPU's (device type {})",
               source.device.device_type);
   int dtype = 0;
   while (dtype < kNumDTypes && dlpack_dtype(static_cast<DType>(dtype)) != source.dtype) ++dtype;
   SORUS_CHECK_AS(TypeError, dtype < kNumDTypes, "from_dlpack: no dtype has type code {} and {} bits", source.dtype.code,
                  source.dtype.bits);
-  const IntList sizes(source.shape, source.ndim);
-  return borrow_memory(static_cast<char*>(source.data) + source.byte_offset, static_cast<DType>(dtype), sizes,
-                       source.strides ? Shape(IntList(source.strides, source.ndim)) : Shape(), read_only,
-                       std::move(release));
+  return static_cast<DType>(dtype);
 }
 
 void* export_managed(const Tensor& tensor) { return export_envelope<ManagedVersioned>(tensor); }

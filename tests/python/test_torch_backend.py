@@ -15,7 +15,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import sorus
-from sorus._torch import lowering
+from sorus._torch import lowering, whole
 
 
 @pytest.fixture(autouse=True)
@@ -98,6 +98,20 @@ def test_backward_with_symbolic_sizes_and_inputs_that_overlap():
         assert_close(*(torch.autograd.grad(call(*inputs).sum(), inputs) for call in (run, function)))
 
 
+def test_functions_that_are_kept_whole(monkeypatch):
+    def function(images, scale, classes):
+        larger = F.interpolate(F.rms_norm(images, (4,), scale), (images.shape[0] + 2, 6), mode="bilinear")
+        return F.cross_entropy(F.interpolate(larger, scale_factor=1.5).flatten(1), classes, ignore_index=1)
+
+    names, call_whole = set(), whole._call
+    monkeypatch.setattr(whole, "_call", lambda *args: names.add(whole._parse(args[0])[0]) or call_whole(*args))
+    inputs = torch.randn(3, 2, 5, 4, requires_grad=True), torch.randn(4, requires_grad=True)
+    torch._dynamo.maybe_mark_dynamic(inputs[0], 0)
+    losses = [call(*inputs, torch.tensor([5, 1, 40])) for call in (compiled(function), function)]
+    assert_close(*((loss, torch.autograd.grad(loss, inputs)) for loss in losses))
+    assert {name.rpartition(".")[2] for name in names} == {"interpolate", "rms_norm", "cross_entropy"}
+
+
 def test_results_have_eager_strides_and_aliases():
     def function(x, images):
         y = x.t() + 1
@@ -151,6 +165,15 @@ def test_frozen_weights_are_packed_for_each_model_and_freed_with_it(segments):
     del run, model, first, second
     gc.collect()
     assert not segment.bindings
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+@torch.no_grad()
+def test_weights_that_are_not_aligned_as_in_a_mapped_file(freeze):
+    model, ids = Decoder(), torch.randint(20, (2, 9))
+    for p in model.parameters():
+        p.data = torch.frombuffer(bytearray(p.nbytes + 3), dtype=p.dtype, offset=3).view(p.shape).copy_(p)
+    assert_close(compiled(model, freeze=freeze)(ids), model(ids), rtol=1e-4, atol=1e-4)
 
 
 def test_no_argument_is_kept_alive():

@@ -19,6 +19,7 @@ from sorus._compiler.function import MODES
 from sorus._torch.decompositions import decompositions
 from sorus._torch.lowering import lower
 from sorus._torch.translation import missing_ops
+from sorus._torch.whole import keep_whole
 
 _DEFAULTS = {"fallback": True, "freeze": False}
 
@@ -84,6 +85,7 @@ def backend(
         raise ValueError(f"sorus: mode must be one of {MODES}, not {mode!r}")
     settings = _checked(options or {})
     compilers = _Compilers(_weight_positions(module, inputs) if settings["freeze"] else set(), settings["fallback"])
+    keep_whole(module)
     return aot_autograd(
         fw_compiler=compilers.training,
         inference_compiler=compilers.inference,

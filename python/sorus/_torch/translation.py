@@ -180,7 +180,7 @@ def _on_stand_ins(call: Translation) -> Any:
 
     assert call.function is not None
     kwargs = call.kwargs | ({"device": "meta"} if "device" in call.kwargs else {})
-    with sorus.inference_mode(False), sorus.no_grad(), sorus.autocast("cpu", enabled=False):
+    with values.plain_modes():
         return call.function(*map_aggregate(call.args, replace), **map_aggregate(kwargs, replace))
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -89,3 +91,10 @@ def stand_in(value: Any) -> Any:
         return example(value)
     sizes, strides = list(map(example, value.shape)), list(map(example, value.stride()))
     return sorus.empty_strided(sizes, strides, dtype=CONSTANTS[value.dtype], device="meta")
+
+
+@contextlib.contextmanager
+def plain_modes() -> Iterator[None]:
+    """Sorus's modes as they are when a graph runs, whatever the user has set."""
+    with sorus.inference_mode(False), sorus.no_grad(), sorus.autocast("cpu", enabled=False):
+        yield
