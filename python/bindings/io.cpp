@@ -1,12 +1,15 @@
 // Python objects as `io::Value`, and file objects as sources and sinks. `sorus/_serialization.py` is the caller.
 #include "sorus/io.h"
 
+#include <nanobind/stl/optional.h>
+
 #include <algorithm>
 #include <cstring>
 
 #include "casters.h"
 #include "core/check.h"
 #include "io/checkpoint.h"
+#include "io/load.h"
 #include "io/structure.h"
 
 namespace sorus::python {
@@ -120,8 +123,19 @@ void save_stream(nb::handle object, const nb::callable& write) {
   });
 }
 
-nb::object load_path(const nb::bytes& path, Device device) {
-  return to_object(load(std::string(path.c_str(), path.size()), {.device = device}));
+void save_npy_path(const Tensor& tensor, const nb::bytes& path) {
+  save_npy(tensor, std::string(path.c_str(), path.size()));
+}
+
+nb::object load_path(const nb::bytes& path, Device device, std::optional<bool> mmap) {
+  return to_object(load(std::string(path.c_str(), path.size()), {.device = device, .mmap = mmap}));
+}
+
+nb::object load_buffer(nb::handle content, Device device) {
+  Py_buffer buffer;
+  if (PyObject_GetBuffer(content.ptr(), &buffer, PyBUF_SIMPLE) != 0) throw nb::python_error();
+  const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> held(&buffer, PyBuffer_Release);
+  return to_object(load(std::span(static_cast<const std::byte*>(buffer.buf), buffer.len), {.device = device}));
 }
 
 /// `read(offset, count)` returns from one to `count` bytes, or none at the end.
@@ -144,13 +158,15 @@ class StreamSource final : public io::Source {
 };
 
 nb::object load_stream(const nb::callable& read, int64_t size, Device device) {
-  return to_object(io::load_from(StreamSource(read, size), "the file object", {.device = device}));
+  return to_object(io::load_from(StreamSource(read, size), "the file object", device));
 }
 
 const Section kIo([](nb::module_& module) {
   module.def("_save_path", save_path, nb::arg("obj").none(), nb::arg("path"));
   module.def("_save_stream", save_stream, nb::arg("obj").none(), nb::arg("write"));
-  module.def("_load_path", load_path, nb::arg("path"), nb::arg("device"));
+  module.def("_save_npy", save_npy_path, nb::arg("tensor"), nb::arg("path"));
+  module.def("_load_path", load_path, nb::arg("path"), nb::arg("device"), nb::arg("mmap").none());
+  module.def("_load_buffer", load_buffer, nb::arg("content"), nb::arg("device"));
   module.def("_load_stream", load_stream, nb::arg("read"), nb::arg("size"), nb::arg("device"));
 });
 

@@ -1,4 +1,4 @@
-"""`save` and `load`: nested containers of tensors as safetensors files."""
+"""`save` and `load`: nested containers of tensors, in files that run no code."""
 
 from __future__ import annotations
 
@@ -45,23 +45,29 @@ def save(obj: object, f: File, **pickle_options: object) -> None:
 
 
 def load(
-    f: File,
+    f: File | bytearray | memoryview,
     map_location: MapLocation = None,
     *,
     weights_only: bool | None = None,
     mmap: bool | None = None,
     **pickle_options: object,
 ) -> Any:
-    """Reads what `save` wrote, or any other safetensors file as a dict of tensors.
+    """Reads safetensors, a sharded checkpoint (its index or folder), a file of `torch.save`, `.npy` or `.npz`.
 
-    A file object is read from its position to its end. Loading never runs code, whatever `weights_only` says.
+    `f` is a path, the content itself, or a file object, which is read from its position to its end. Loading never runs
+    code, whatever `weights_only` says. By default, safetensors files of 16 MiB or more are mapped and all else is
+    copied. While a mapped tensor lives, its file may be replaced or deleted, but not rewritten in place.
     """
     _refuse_pickle_options("load", pickle_options)
-    if mmap:
-        raise NotImplementedError("load: mmap=True is not supported; tensors are read into memory of their own")
     target = _target_device(map_location)
-    if isinstance(f, (str, bytes, os.PathLike)):
-        return _C._load_path(os.fsencode(f), target)
+    # No path has a zero byte, and every format has one near its start.
+    is_content = isinstance(f, (bytearray, memoryview)) or (isinstance(f, bytes) and b"\0" in f)
+    if isinstance(f, (str, bytes, os.PathLike)) and not is_content:
+        return _C._load_path(os.fsencode(f), target, None if mmap is None else bool(mmap))
+    if mmap:
+        raise ValueError("load: only a file that is given by its path can be mapped")
+    if isinstance(f, (str, bytes, os.PathLike, bytearray, memoryview)):
+        return _C._load_buffer(f, target)
     _check_binary_file("load", f, "read")
     source = f if hasattr(f, "seekable") and f.seekable() else io.BytesIO(f.read())
     start = source.tell()
@@ -79,7 +85,7 @@ def load(
 
 def _refuse_pickle_options(op: str, options: Mapping[str, object]) -> None:
     if options:
-        raise NotImplementedError(f"{op}: {', '.join(options)} is not supported; files are safetensors, not pickles")
+        raise NotImplementedError(f"{op}: {', '.join(options)} is not supported; Sorus does not use Python's pickle")
 
 
 def _check_binary_file(op: str, f: object, method: str) -> None:
@@ -93,7 +99,7 @@ def _target_device(map_location: MapLocation) -> device:
     if map_location is None or isinstance(map_location, (str, sorus.device)):
         return sorus.device(map_location or "cpu")
     if callable(map_location):
-        # A file records no devices, so one call, with an empty tensor for PyTorch's storage, answers for all.
+        # Every tensor counts as saved from the CPU, so one call answers for all. The tensor stands for a storage.
         moved = map_location(sorus.empty(0, device="cpu"), "cpu")
         return sorus.device("cpu") if moved is None else moved.device
     return sorus.device(map_location.get("cpu", "cpu"))

@@ -7,28 +7,13 @@
 #include "core/check.h"
 #include "io/safetensors.h"
 #include "io/structure.h"
-#include "runtime/host.h"
+#include "io/text.h"
 
 namespace sorus::io {
 namespace {
 
 constexpr const char* kVersionKey = "sorus.version";
 constexpr const char* kDescriptionKey = "sorus.structure";
-
-/// Runs `body`, and puts `context` in front of the message of an error about the content.
-void explain_errors(const std::string& context, FunctionRef<void()> body) {
-  try {
-    body();
-  } catch (const IoError&) {
-    throw;
-  } catch (const OutOfMemoryError&) {
-    throw;
-  } catch (const ValueError& error) {
-    fail<ValueError>("{}: {}", {context, error.what()});
-  } catch (const Error& error) {
-    fail("{}: {}", {context, error.what()});
-  }
-}
 
 bool same_bytes(const Source& source, const Entry& a, const Entry& b) {
   if (a.dtype != b.dtype || !(a.sizes == b.sizes)) return false;
@@ -101,7 +86,9 @@ class DescribedFile {
   std::map<std::string, Slot> slots_;
 };
 
-Value read_value(const Source& source, Device device) {
+}  // namespace
+
+Value read_checkpoint(const Source& source, Device device) {
   const Header header = read_header(source);
   if (!header.metadata.contains(kVersionKey) && !header.metadata.contains(kDescriptionKey)) {
     Dict tensors;
@@ -116,8 +103,6 @@ Value read_value(const Source& source, Device device) {
   return DescribedFile(source, header, device).load(parse_description(header.metadata.at(kDescriptionKey).as_string()));
 }
 
-}  // namespace
-
 void save_to(const Value& value, Sink sink) {
   explain_errors("save", [&] {
     Flattened flat = flatten(value);
@@ -130,32 +115,12 @@ void save_to(const Value& value, Sink sink) {
   });
 }
 
-Value load_from(const Source& source, const std::string& name, const LoadOptions& options) {
-  Value value;
-  explain_errors("load: cannot read " + name, [&] { value = read_value(source, options.device); });
-  return value;
-}
-
 }  // namespace sorus::io
 
 namespace sorus {
 
 void save(const io::Value& value, const std::string& path) {
   io::replace_file("save", path, [&](io::Sink sink) { io::save_to(value, sink); });
-}
-
-io::Value load(const std::string& path, const io::LoadOptions& options) {
-  const HostUnlock unlocked;
-  const Interruptible interruptible(true);
-  io::FileSource source("load", path);
-  source.map_tensors(options.mmap);
-  return io::load_from(source, "'" + path + "'", options);
-}
-
-io::Value load(std::span<const std::byte> bytes, const io::LoadOptions& options) {
-  const HostUnlock unlocked;
-  return io::load_from(io::MemorySource({reinterpret_cast<const char*>(bytes.data()), bytes.size()}), "the bytes",
-                       options);
 }
 
 }  // namespace sorus

@@ -1,7 +1,5 @@
-// `save` and `load` on bytes from anywhere, such as a Python file object.
+// Nested values as safetensors files, which is what `save` writes.
 #pragma once
-
-#include <string>
 
 #include "io/source.h"
 #include "sorus/io.h"
@@ -9,7 +7,7 @@
 namespace sorus::io {
 
 void save_to(const Value& value, Sink sink);
-/// `name` stands for the source in errors.
-Value load_from(const Source& source, const std::string& name, const LoadOptions& options);
+/// A safetensors file that Sorus did not write is a dict of tensors.
+Value read_checkpoint(const Source& source, Device device);
 
 }  // namespace sorus::io

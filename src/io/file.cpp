@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "core/check.h"
+#include "io/text.h"
 #include "runtime/host.h"
 
 namespace sorus::io {
@@ -123,7 +124,7 @@ void check_path(const char* op, const std::string& path) {
 }
 
 void fail_system_call(const char* op, const std::string& path, int error_number) {
-  throw IoError(format_message("{}: {}: '{}'", {op, std::generic_category().message(error_number), path}),
+  throw IoError(format_message("{}: {}: '{}'", {op, std::generic_category().message(error_number), printable(path)}),
                 error_number);
 }
 

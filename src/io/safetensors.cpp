@@ -1,7 +1,6 @@
 #include "io/safetensors.h"
 
 #include <algorithm>
-#include <cstring>
 #include <set>
 
 #include "core/check.h"
@@ -31,22 +30,9 @@ DType parse_dtype(const std::string& text) {
   return static_cast<DType>(found - kDTypeNames);
 }
 
-/// Names the format if `start` is that of one that users mistake for safetensors.
-[[noreturn]] void fail_other_format(std::string_view start) {
-  SORUS_CHECK(!start.starts_with("PK\x03\x04") && !start.starts_with('\x80'),
-              "it is a zip archive or a pickle, as torch.save writes, and loading one can run code. Convert it once in "
-              "PyTorch: safetensors.torch.save_file(torch.load(old_path), new_path)");
-  SORUS_CHECK(!start.starts_with("version "), "it is a Git LFS pointer; fetch the file itself with 'git lfs pull'");
-  fail("it is not a safetensors file");
-}
-
 std::string read_header_text(const Source& source) {
-  SORUS_CHECK(source.size() > kLengthBytes, "it has only {} bytes, too few for a safetensors file", source.size());
-  char start[kLengthBytes + 1];
-  source.read(0, start, sizeof(start));
   uint64_t length = 0;
-  std::memcpy(&length, start, kLengthBytes);
-  if (start[kLengthBytes] != '{') fail_other_format({start, sizeof(start)});
+  source.read(0, &length, kLengthBytes);
   SORUS_CHECK(length <= kMaxHeaderBytes, "its header claims {} bytes, and the limit is {}", length, kMaxHeaderBytes);
   SORUS_CHECK(static_cast<int64_t>(length) <= source.size() - kLengthBytes,
               "it is truncated: the header claims {} bytes, but the file has {}", length, source.size());
@@ -92,7 +78,9 @@ void check_tiling(const std::vector<Entry>& entries, int64_t data_bytes) {
 
 int64_t byte_count(const Tensor& tensor) { return checked_mul("size", tensor.numel(), element_size(tensor.dtype())); }
 
-void write_tensor(const Tensor& tensor, Sink sink) {
+}  // namespace
+
+void write_elements(const Tensor& tensor, Sink sink) {
   if (tensor.numel() == 0) return;
   Tensor values = to(tensor.detach(), {.device = kCpu});
   // A bool that views other memory may hold any byte.
@@ -100,8 +88,6 @@ void write_tensor(const Tensor& tensor, Sink sink) {
   values = contiguous(values);
   sink(host_read("save", values), byte_count(values));
 }
-
-}  // namespace
 
 Header read_header(const Source& source) {
   const std::string text = read_header_text(source);
@@ -151,7 +137,7 @@ void write_safetensors(const Dict& tensors, const Dict& metadata, Sink sink) {
   text.resize(length, ' ');
   sink(&length, kLengthBytes);
   sink(text.data(), length);
-  for (const Tensor& tensor : in_file_order) write_tensor(tensor, sink);
+  for (const Tensor& tensor : in_file_order) write_elements(tensor, sink);
 }
 
 }  // namespace sorus::io

@@ -29,6 +29,9 @@ struct Header {
 /// Checks all that can be checked without the tensors' bytes. Afterwards the entries are known to tile the file.
 Header read_header(const Source& source);
 
+/// In row-major order.
+void write_elements(const Tensor& tensor, Sink sink);
+
 /// `tensors` maps names to tensors. One that is not contiguous is copied only while it is written.
 void write_safetensors(const Dict& tensors, const Dict& metadata, Sink sink);
 

@@ -50,8 +50,8 @@ Tensor Source::read_tensor(DType dtype, IntList sizes, int64_t offset, Device de
   if (device.type == DeviceType::Meta) return allocate(layout, device);
 
   // Bools have to be read anyway, and a trace must see where its tensors are born.
-  if (bytes >= kSmallTensorBytes && offset % element_size(dtype) == 0 && dtype != DType::Bool && !watcher) {
-    if (const std::optional<Allocation> mapped = lend(offset, bytes)) {
+  if (bytes >= kSmallTensorBytes && dtype != DType::Bool && !watcher) {
+    if (const std::optional<Allocation> mapped = lend(offset, bytes, element_size(dtype))) {
       const auto storage = Ref<Storage>::adopt(new Storage(kCpu, bytes, Storage::State::Resident, *mapped));
       return to(make_tensor(storage, layout), {.device = device});
     }
@@ -64,6 +64,17 @@ Tensor Source::read_tensor(DType dtype, IntList sizes, int64_t offset, Device de
 
 void MemorySource::copy(int64_t offset, void* bytes, int64_t count) const {
   std::memcpy(bytes, bytes_.data() + offset, count);
+}
+
+SourcePart::SourcePart(const Source& whole, int64_t offset, int64_t size)
+    : Source(size), whole_(whole), start_(offset) {
+  whole.check_range(offset, size);
+}
+
+void SourcePart::copy(int64_t offset, void* bytes, int64_t count) const { whole_.copy(start_ + offset, bytes, count); }
+
+std::optional<Allocation> SourcePart::lend(int64_t offset, int64_t count, int64_t alignment) const {
+  return whole_.lend(start_ + offset, count, alignment);
 }
 
 class FileSource::Mapping {
@@ -122,8 +133,8 @@ std::string_view FileSource::view() {
 
 void FileSource::copy(int64_t offset, void* bytes, int64_t count) const { file_->read(offset, bytes, count); }
 
-std::optional<Allocation> FileSource::lend(int64_t offset, int64_t count) const {
-  if (!tensors_ || !tensors_->claim(offset, count)) return std::nullopt;
+std::optional<Allocation> FileSource::lend(int64_t offset, int64_t count, int64_t alignment) const {
+  if (!tensors_ || offset % alignment != 0 || !tensors_->claim(offset, count)) return std::nullopt;
   struct Loan {
     std::shared_ptr<Mapping> mapping;
     int64_t offset;

@@ -31,9 +31,13 @@ class Source {
   Tensor read_tensor(DType dtype, IntList sizes, int64_t offset, Device device = kCpu) const;
 
  private:
+  friend class SourcePart;
+
   virtual void copy(int64_t offset, void* bytes, int64_t count) const = 0;
-  /// Writable memory that holds the bytes already, if there is such.
-  virtual std::optional<Allocation> lend(int64_t /*offset*/, int64_t /*count*/) const { return std::nullopt; }
+  /// Writable, aligned memory that holds the bytes already, if there is such.
+  virtual std::optional<Allocation> lend(int64_t /*offset*/, int64_t /*count*/, int64_t /*alignment*/) const {
+    return std::nullopt;
+  }
 
   int64_t size_;
 };
@@ -47,6 +51,19 @@ class MemorySource final : public Source {
   void copy(int64_t offset, void* bytes, int64_t count) const override;
 
   std::string_view bytes_;
+};
+
+/// A range of another source, which must outlive it.
+class SourcePart final : public Source {
+ public:
+  SourcePart(const Source& whole, int64_t offset, int64_t size);
+
+ private:
+  void copy(int64_t offset, void* bytes, int64_t count) const override;
+  std::optional<Allocation> lend(int64_t offset, int64_t count, int64_t alignment) const override;
+
+  const Source& whole_;
+  int64_t start_;
 };
 
 /// A regular file. Its tensors are copies until `map_tensors` is called.
@@ -69,7 +86,7 @@ class FileSource final : public Source {
 
   explicit FileSource(std::unique_ptr<File> file);
   void copy(int64_t offset, void* bytes, int64_t count) const override;
-  std::optional<Allocation> lend(int64_t offset, int64_t count) const override;
+  std::optional<Allocation> lend(int64_t offset, int64_t count, int64_t alignment) const override;
 
   std::unique_ptr<File> file_;
   std::shared_ptr<Mapping> tensors_;

@@ -88,6 +88,7 @@ def test_we_read_the_safetensors_packages(path):
         'é\0"\\\n😀',
         [True, 1, 1.0, -0.0, 0.1, 1e300, 5e-324, math.inf, -math.inf, math.nan],
         [2**63 - 1, -(2**63), 2**63, -(10**400)],
+        [sorus.bfloat16, sorus.bool, sorus.device("cuda:1"), "cpu"],
         {"z": 1, 1: 2, "1": 3, -5: (None, [()]), "": {"tensor": "x", "dict": [], "a\0b": 0}},
     ],
     ids=lambda value: ascii(value)[:20],
@@ -215,6 +216,9 @@ def test_file_objects_that_cannot_seek_or_take_little():
 BAD_FILES = {
     "empty": (b"", "only 0 bytes"),
     "text": (b"hello, world", "not a safetensors file"),
+    "onnx": (b"\x08\x07\x12\x07pytorch", "sorus.onnx.load"),
+    "web page": (b"<!DOCTYPE html>", "web page"),
+    "terminal escape": (file_with({"\x1b[2J\x9b": entry(dtype="U32")}, bytes(4)), r"'\\x1b\[2J\\xc2\\x9b'"),
     "git lfs": (b"version https://git-lfs", "Git LFS"),
     "pickle": (pickle.dumps(list(range(9))), "torch.save"),
     "huge header": (struct.pack("<Q", 2**64 - 1) + b"{}", "limit"),
@@ -266,12 +270,6 @@ def test_a_bad_file_is_refused(name, path):
         sorus.load(path)
 
 
-def test_a_file_of_torch_save_is_explained(path):
-    torch.save({"x": torch.ones(1)}, path)
-    with pytest.raises(RuntimeError, match=r"torch\.save.*safetensors\.torch\.save_file"):
-        sorus.load(path)
-
-
 def test_bad_paths_and_files(tmp_path):
     with pytest.raises(FileNotFoundError, match="absent"):
         sorus.load(tmp_path / "absent")
@@ -289,8 +287,6 @@ def test_bad_paths_and_files(tmp_path):
 def test_options_for_pickles_are_refused(path):
     with pytest.raises(NotImplementedError, match="pickle_protocol"):
         sorus.save({}, path, pickle_protocol=4)
-    with pytest.raises(NotImplementedError, match="mmap"):
-        sorus.load(path, mmap=True)
 
 
 def test_what_cannot_be_saved_leaves_the_old_file(path):
