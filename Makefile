@@ -8,11 +8,12 @@ export CCACHE_BASEDIR ?= $(CURDIR)
 PACKAGES := python g++ ccache libhwy-dev libfmt-dev nlohmann-json3-dev libprotozero-dev zlib1g-dev libgtest-dev
 BUILD := build/release
 CXX_FILES = $(shell find include src python/bindings tests/cpp examples -name '*.h' -o -name '*.cpp')
+FUZZ_FILES = $(wildcard tests/fuzz/*.h tests/fuzz/*.cpp)
 # `env` searches the PATH above, which make itself would not.
 CMAKE := env cmake
 VENV := .venv/bin
 
-.PHONY: help packages configure build demo demo-cpp example test lint format stubs asan tsan wheel bench clean
+.PHONY: help packages configure build demo demo-cpp example test lint format stubs asan tsan fuzz wheel bench clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -30,7 +31,7 @@ test: build .venv/test.installed ## Run the C++ and Python tests, and the kernel
 	$(CMAKE) --build $(BUILD) --target sorus_tests
 	scripts/test.sh $(BUILD)/tests/cpp/sorus_tests
 
-build: configure ## Build the library, and the package for .venv/bin/python
+build: configure $(VENV)/sorus ## Build the library, and the package for .venv/bin/python
 	$(CMAKE) --build $(BUILD) --target _C
 
 example: configure ## Install the library in build/install, and build examples/cpp against it
@@ -41,7 +42,7 @@ example: configure ## Install the library in build/install, and build examples/c
 	$(CMAKE) --build build/example
 
 lint: configure .venv/lint.installed ## Check the format, the types, the layers and clang-tidy's rules
-	@$(VENV)/clang-format --dry-run --Werror $(CXX_FILES)
+	@$(VENV)/clang-format --dry-run --Werror $(CXX_FILES) $(FUZZ_FILES)
 	$(VENV)/ruff format --check
 	$(VENV)/ruff check
 	$(VENV)/mypy
@@ -49,7 +50,7 @@ lint: configure .venv/lint.installed ## Check the format, the types, the layers 
 	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -n 1 -P "$$(nproc)" $(VENV)/clang-tidy --quiet -p $(BUILD)
 
 format: .venv/lint.installed ## Format the C++ and the Python
-	@$(VENV)/clang-format -i $(CXX_FILES)
+	@$(VENV)/clang-format -i $(CXX_FILES) $(FUZZ_FILES)
 	$(VENV)/ruff check --select I --fix
 	$(VENV)/ruff format
 
@@ -64,6 +65,13 @@ asan tsan: .venv/created
 	$(CMAKE) -B build/$@ -G Ninja -DSORUS_TESTS=ON -DSORUS_SANITIZE=$(SANITIZE) --log-level=WARNING
 	$(CMAKE) --build build/$@
 	build/$@/tests/cpp/sorus_tests --gtest_brief=1
+
+fuzz: build .venv/test.installed ## Fuzz each file reader for a minute; ARGS are the seconds, then any targets
+	@scripts/install_packages.sh clang libclang-rt-dev
+	$(CMAKE) -S tests/fuzz -B build/fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++ --log-level=WARNING
+	$(CMAKE) --build build/fuzz
+	$(VENV)/python tests/fuzz/make_seeds.py build/fuzz/corpus
+	tests/fuzz/run.sh build/fuzz $(or $(ARGS),60)
 
 wheel: .venv/wheel.installed ## Build an sdist and from it a wheel, in dist/, and check the wheel
 	rm -rf dist
@@ -86,6 +94,9 @@ packages:
 .venv/created: | packages
 	scripts/make_venv.sh
 	@touch $@
+
+$(VENV)/sorus: scripts/sorus .venv/created
+	@cp $< $@
 
 .venv/%.installed: scripts/requirements/%.txt .venv/created
 	$(VENV)/pip install --quiet --requirement $<

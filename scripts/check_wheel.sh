@@ -11,6 +11,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 python -m venv "$scratch"
 "$scratch/bin/pip" install --quiet "$wheel"
+"$scratch/bin/sorus" --version
 "$scratch/bin/python" -I - <<'PYTHON'
 import re
 from pathlib import Path
