@@ -108,6 +108,7 @@ PROGRAMS = {
     "order": (lambda x: x.sort(1).values.cumsum(0) + x.topk(1).values + x.max(0).values, (3, 4)),
     "linear": (F.linear, (2, 3, 4), (5, 4), (5,)),
     "bilinear": (F.bilinear, (3, 4), (3, 2), (5, 4, 2)),
+    "experts": (lambda x, w: F.grouped_mm(x, w, offs=torch.tensor([8, 8, 24]).int()), (24, 8), (3, 8, 16)),
     "softmax": (lambda x: x.softmax(0) * x.softmax(1) + x.log_softmax(0) * x.log_softmax(-1), (3, 4)),
     "cross entropy": (lambda x: F.cross_entropy(x, torch.tensor([1, -100, 3]), label_smoothing=0.1), (3, 4)),
     "embedding": (lambda w: F.embedding(torch.tensor([[1, 2, 1, 0]]), w, 2, scale_grad_by_freq=True), (3, 4)),
@@ -141,6 +142,8 @@ PROGRAMS = {
 def test_rules_match_the_kernels(name, dtype):
     if dtype is torch.bfloat16 and name in ("pool3d", "antialias", "grid sample", "bilinear", "weight norm"):
         pytest.skip("PyTorch has no bfloat16 kernel for it, or rounds at other steps")
+    if dtype is torch.float64 and name == "experts":
+        pytest.skip("PyTorch has no float64 kernel for it")
     torch.manual_seed(0)
     function, *shapes = PROGRAMS[name]
     inputs = [torch.randn(shape, dtype=dtype, requires_grad=True) for shape in shapes]

@@ -78,6 +78,31 @@ def _softmax_backward(grad: Tensor, y: Tensor, dim: int, is_log: bool) -> Tensor
     return grad - y.exp() * grad.sum(dim, True) if is_log else y * (grad - (grad * y).sum(dim, True))
 
 
+# Mixtures of experts. `transformers` has ops of its own for the dtypes that ATen's lacks.
+
+
+@rule("_grouped_mm transformers::grouped_mm_fallback")
+def _grouped_mm(a: Tensor, b: Tensor, ends: Tensor | None, bias: Any = None, *_: Any, dtype: sorus.dtype) -> Tensor:
+    """`ends` cuts a matrix into the groups: along the shared dimension if both operands are matrices."""
+    if bias is not None or dtype is not a.dtype:
+        raise NotImplementedError("a bias or another dtype")
+    if ends is None:
+        return a @ b
+    bounds = [0, *ends.tolist()]
+    groups = list(map(slice, bounds, bounds[1:]))
+    if a.ndim == b.ndim:
+        return sorus.stack([a[:, group] @ b[group] for group in groups])
+    if a.ndim == 3:
+        return _grouped_mm(b.mT, a.mT, ends, dtype=dtype).mT
+    parts = [a[group] @ b[index] for index, group in enumerate(groups)]
+    return sorus.cat([*parts, a.new_zeros(len(a) - bounds[-1], b.shape[-1])])
+
+
+@rule("transformers::grouped_mm_fallback_backward")
+def _grouped_mm_backward(x: Tensor, weight: Tensor, ends: Tensor, grad: Tensor) -> tuple[Tensor, Tensor]:
+    return _grouped_mm(grad, weight.mT, ends, dtype=x.dtype), _grouped_mm(x.mT, grad, ends, dtype=x.dtype)
+
+
 # Attention
 
 

@@ -50,7 +50,7 @@ class _Weight:
 
     @classmethod
     def of(cls, tensor: torch.Tensor) -> _Weight:
-        key = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
+        key = (tensor.data_ptr(), id(tensor.untyped_storage()), tensor.dtype, tensor.shape, tensor.stride())
         return cls._known.get(key) or cls._known.setdefault(key, cls(tensor, key))
 
     def _forget(self, key: tuple[Any, ...]) -> None:
@@ -62,7 +62,9 @@ class _Weight:
 class _Binding:
     """A segment's plans for one set of frozen weights. Dynamo runs all modules of one structure through one graph."""
 
-    def __init__(self, plans: _C.ForeignFunction, function: Callable[..., Any], tensors: tuple[torch.Tensor, ...]) -> None:
+    def __init__(
+        self, plans: _C.ForeignFunction, function: Callable[..., Any], tensors: tuple[torch.Tensor, ...]
+    ) -> None:
         self.plans = plans
         self.weights = list(map(_Weight.of, tensors))
         self.function = functools.partial(function, [weight.constant for weight in self.weights])
@@ -96,6 +98,8 @@ class Segment:
         self, weights: tuple[torch.Tensor, ...], tensors: tuple[torch.Tensor, ...], numbers: tuple[Any, ...]
     ) -> list[torch.Tensor]:
         addresses = tuple(map(torch.Tensor.data_ptr, weights))
+        if weights:  # a storage that lives on may have moved and left its address to another, as after `share_memory_`
+            addresses += (id(weights[0].untyped_storage()),)
         binding = self.bindings.get(addresses) or self._bind(addresses, weights)
         if weights:
             binding.note_writes(weights)

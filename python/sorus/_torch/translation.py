@@ -52,6 +52,7 @@ _SIZES: dict[Any, Callable[..., Any]] = {
 _UNMARKED_VIEWS = (aten._unsafe_view.default, aten.unsafe_split.Tensor, aten.unsafe_split_with_sizes.default)
 _READING = {"bincount", "masked_select", "masked_scatter", "masked_scatter_backward", "nonzero", "repeat_interleave"}
 _READING |= {"_unique2", "unique_dim", "unique_consecutive", "histc"}
+_READING |= {"_grouped_mm", "grouped_mm_fallback", "grouped_mm_fallback_backward"}
 _INDEXING = {"index", "index_put", "index_put_", "_index_put_impl", "_unsafe_index_put"}
 #: The result's own description says all that these would.
 _IMPLIED_KEYWORDS = {"device", "dtype", "implicit", "layout", "memory_format", "non_blocking", "requires_grad"}
