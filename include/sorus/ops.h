@@ -7,6 +7,7 @@
 #include "sorus/ops/convolution.h"
 #include "sorus/ops/copy.h"
 #include "sorus/ops/creation.h"
+#include "sorus/ops/grid_sample.h"
 #include "sorus/ops/indexing.h"
 #include "sorus/ops/interpolate.h"
 #include "sorus/ops/linalg.h"

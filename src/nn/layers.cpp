@@ -1,4 +1,6 @@
 // The feed-forward layers that have parameters.
+#include <array>
+
 #include "core/check.h"
 #include "nn/parameters.h"
 #include "sorus/nn/activation.h"
@@ -59,6 +61,8 @@ Tensor convolve(const Conv<kDims>& conv, const Tensor& input, const Padding& pad
   const ConvOptions& options = conv.options;
   if (kDims == 1)
     return conv1d(input, conv.weight, conv.bias, options.stride, padding, options.dilation, options.groups);
+  if (kDims == 3)
+    return conv3d(input, conv.weight, conv.bias, options.stride, padding, options.dilation, options.groups);
   return conv2d(input, conv.weight, conv.bias, options.stride, padding, options.dilation, options.groups);
 }
 
@@ -106,6 +110,7 @@ Tensor Conv<kDims>::forward(const Tensor& input) {
 
 template class Conv<1>;
 template class Conv<2>;
+template class Conv<3>;
 
 template <int64_t kDims>
 ConvTranspose<kDims>::ConvTranspose(int64_t in_channels, int64_t out_channels, const Spatial& kernel_size,
@@ -116,12 +121,14 @@ ConvTranspose<kDims>::ConvTranspose(int64_t in_channels, int64_t out_channels, c
 
 template <int64_t kDims>
 Tensor ConvTranspose<kDims>::forward(const Tensor& input) {
-  return (kDims == 1 ? conv_transpose1d : conv_transpose2d)(input, weight, bias, options.stride, options.padding,
-                                                            options.output_padding, options.groups, options.dilation);
+  constexpr std::array kOps = {conv_transpose1d, conv_transpose2d, conv_transpose3d};
+  return kOps[kDims - 1](input, weight, bias, options.stride, options.padding, options.output_padding, options.groups,
+                         options.dilation);
 }
 
 template class ConvTranspose<1>;
 template class ConvTranspose<2>;
+template class ConvTranspose<3>;
 
 template <int64_t kDims>
 BatchNorm<kDims>::BatchNorm(int64_t num_features, const BatchNormOptions& options)
@@ -136,8 +143,8 @@ BatchNorm<kDims>::BatchNorm(int64_t num_features, const BatchNormOptions& option
 template <int64_t kDims>
 Tensor BatchNorm<kDims>::forward(const Tensor& input) {
   SORUS_CHECK_AS(ValueError, input.dim() == kDims + 2 || (kDims == 1 && input.dim() == 2),
-                 "BatchNorm{}d: expected an input with {} dimensions, but got {}", kDims, kDims == 1 ? "2 or 3" : "4",
-                 input.sizes());
+                 "BatchNorm{}d: expected an input with {} dimensions, but got {}", kDims,
+                 kDims == 1 ? "2 or 3" : std::to_string(kDims + 2), input.sizes());
   double momentum = options.momentum.value_or(0);
   if (is_training() && options.track_running_stats) {
     num_batches_tracked += 1;
@@ -149,6 +156,7 @@ Tensor BatchNorm<kDims>::forward(const Tensor& input) {
 
 template class BatchNorm<1>;
 template class BatchNorm<2>;
+template class BatchNorm<3>;
 
 LayerNorm::LayerNorm(IntList normalized_shape, const LayerNormOptions& options)
     : normalized_shape(normalized_shape),

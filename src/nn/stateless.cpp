@@ -60,20 +60,29 @@ MaxPool1d::MaxPool1d(const Spatial& kernel_size, const MaxPoolOptions& options)
     : Lambda(max_pool(max_pool1d, kernel_size, options)) {}
 MaxPool2d::MaxPool2d(const Spatial& kernel_size, const MaxPoolOptions& options)
     : Lambda(max_pool(max_pool2d, kernel_size, options)) {}
+MaxPool3d::MaxPool3d(const Spatial& kernel_size, const MaxPoolOptions& options)
+    : Lambda(max_pool(max_pool3d, kernel_size, options)) {}
 AvgPool1d::AvgPool1d(const Spatial& kernel_size, const AvgPoolOptions& options)
     : Lambda(with_arguments(avg_pool1d, kernel_size, options.stride, options.padding, options.ceil_mode,
                             options.count_include_pad)) {}
 AvgPool2d::AvgPool2d(const Spatial& kernel_size, const AvgPoolOptions& options)
     : Lambda(with_arguments(avg_pool2d, kernel_size, options.stride, options.padding, options.ceil_mode,
                             options.count_include_pad, std::nullopt)) {}
+AvgPool3d::AvgPool3d(const Spatial& kernel_size, const AvgPoolOptions& options)
+    : Lambda(with_arguments(avg_pool3d, kernel_size, options.stride, options.padding, options.ceil_mode,
+                            options.count_include_pad, std::nullopt)) {}
 AdaptiveMaxPool1d::AdaptiveMaxPool1d(const Spatial& output_size)
     : Lambda(adaptive_max_pool(adaptive_max_pool1d, output_size)) {}
 AdaptiveMaxPool2d::AdaptiveMaxPool2d(const Spatial& output_size)
     : Lambda(adaptive_max_pool(adaptive_max_pool2d, output_size)) {}
+AdaptiveMaxPool3d::AdaptiveMaxPool3d(const Spatial& output_size)
+    : Lambda(adaptive_max_pool(adaptive_max_pool3d, output_size)) {}
 AdaptiveAvgPool1d::AdaptiveAvgPool1d(const Spatial& output_size)
     : Lambda(with_arguments(adaptive_avg_pool1d, output_size)) {}
 AdaptiveAvgPool2d::AdaptiveAvgPool2d(const Spatial& output_size)
     : Lambda(with_arguments(adaptive_avg_pool2d, output_size)) {}
+AdaptiveAvgPool3d::AdaptiveAvgPool3d(const Spatial& output_size)
+    : Lambda(with_arguments(adaptive_avg_pool3d, output_size)) {}
 Upsample::Upsample(const InterpolateOptions& options) : Lambda(with_arguments(interpolate, options)) {}
 
 MSELoss::MSELoss(Reduction reduction) {

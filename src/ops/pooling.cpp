@@ -1,16 +1,11 @@
 #include "sorus/ops/pooling.h"
 
-#include <cmath>
-
 #include "autograd/tape.h"
-#include "core/element.h"
 #include "dispatch/dispatch.h"
-#include "ops/resample.h"
-#include "ops/schema/tensor_or_tuple.h"
+#include "ops/pool_windows.h"
 #include "ops/spatial.h"
 #include "primitives/max_pool.h"
 #include "sorus/ops/copy.h"
-#include "sorus/ops/creation.h"
 #include "sorus/ops/indexing.h"
 #include "sorus/ops/pointwise.h"
 #include "sorus/ops/reduction.h"
@@ -34,15 +29,7 @@ class Pooling {
                  .stride = spatial_.pair("stride", stride.empty() ? kernel_size : stride, 1, 1)[axis],
                  .padding = spatial_.pair("padding", padding, 0, 0)[axis],
                  .dilation = spatial_.pair("dilation", dilation, 1, 1)[axis]};
-      SORUS_CHECK(windows.padding <= windows.kernel / 2, "{}: padding {} must be at most half of kernel_size {}", op,
-                  padding, kernel_size);
-      const int64_t size = images_.size(axis + 2), span = (windows.kernel - 1) * windows.dilation + 1;
-      const int64_t room = checked_add(op, size - span, 2 * windows.padding + (ceil_mode ? windows.stride - 1 : 0));
-      SORUS_CHECK(room >= 0, "{}: a window spans {} elements, which is too many for an input of shape {}", op, span,
-                  input.sizes());
-      // A window that ceil_mode adds must start inside the input.
-      windows.count =
-          std::min(room / windows.stride + 1, ceil_mode ? ceil_div(size + windows.padding, windows.stride) : INT64_MAX);
+      windows = fit_windows(op, windows, images_.size(axis + 2), ceil_mode, input);
     }
   }
 
@@ -70,14 +57,8 @@ class Pooling {
   }
 
   Tensor means(Resampling kind, std::optional<int64_t> divisor = {}) const {
-    const DType dtype = images_.dtype();
-    SORUS_CHECK_AS(NotImplementedError, images_.is_floating_point() || dtype == DType::Int64,
-                   "{}: not implemented for {}", spatial_.op(), dtype);
-    SORUS_CHECK(divisor != 0, "{}: divisor_override must not be zero", spatial_.op());
-    if (images_.is_floating_point() && !divisor) return spatial_.from_images(reduce(images_, kind));
-    const Tensor sums = reduce(to(images_, compute_dtype(dtype)), Resampling::Sum);
-    const auto rounding = images_.is_floating_point() ? std::nullopt : std::optional(RoundingMode::Trunc);
-    return spatial_.from_images(to(div(sums, divisor ? Operand(*divisor) : counts(kind), rounding), dtype));
+    const auto windows = ListView<Windows>(windows_).last(spatial_.dims());
+    return spatial_.from_images(window_means(spatial_.op(), images_, windows, kind, divisor, format_));
   }
 
   Tensor adaptive_means() const {
@@ -107,40 +88,21 @@ class Pooling {
     return out;
   }
 
-  Tensor reduce(const Tensor& images, Resampling kind) const {
-    const prim::ResampleAttributes steps[] = {{kind, 2, images.size(2), windows_[0]},
-                                              {kind, 3, images.size(3), windows_[1]}};
-    return resample(images, ListView(steps, 2).last(spatial_.dims()), format_);
-  }
-
-  /// What each window's sum is divided by.
-  Tensor counts(Resampling kind) const {
-    Pooling plane = *this;
-    Shape sizes = {1, 1, images_.size(2), images_.size(3)};
-    for (int axis = 0; kind == Resampling::PaddedMean && axis < 2; ++axis) {
-      sizes[axis + 2] += 2 * std::exchange(plane.windows_[axis].padding, 0);
-    }
-    return plane.reduce(ones(sizes, images_.options()), Resampling::Sum);
-  }
-
   Spatial spatial_;
   Tensor images_;
   MemoryFormat format_;
   std::array<Windows, 2> windows_;
 };
 
-Resampling mean_kind(bool count_include_pad) { return count_include_pad ? Resampling::PaddedMean : Resampling::Mean; }
-
 Tensor lp_pool(const char* op, int64_t dims, const Tensor& input, double norm_type, IntList kernel_size, IntList stride,
                bool ceil_mode) {
   const auto pooling = [&](const Tensor& x) { return Pooling(op, dims, x, kernel_size, stride, 0, 1, ceil_mode); };
-  if (norm_type == INFINITY) return pooling(abs(input)).maxima(false).first;
-  if (norm_type == -INFINITY) return -pooling(-abs(input)).maxima(false).first;
-  SORUS_CHECK_AS(ValueError, norm_type != 0, "{}: norm_type must not be zero", op);
-  const Tensor means = pooling(pow(input, norm_type)).means(Resampling::PaddedMean);
-  const int64_t window = kernel_size.front() * (dims == 2 ? kernel_size.back() : 1);
-  // The root has no finite slope at zero, so a window whose sum is zero passes no gradient on.
-  return pow(where(eq(means, 0), 0, means) * window, 1 / norm_type);
+  return window_norms(
+      op, input, norm_type, [&](const Tensor& x) { return pooling(x).maxima(false).first; },
+      [&](const Tensor& x) {
+        const Tensor means = pooling(x).means(Resampling::PaddedMean);
+        return means * (kernel_size.front() * (dims == 2 ? kernel_size.back() : 1));
+      });
 }
 
 }  // namespace
@@ -202,22 +164,6 @@ std::pair<Tensor, Tensor> adaptive_max_pool2d(const Tensor& input, IntList outpu
 }
 
 namespace {
-
-schema::TensorOrTuple chosen(const std::pair<Tensor, Tensor>& result, bool return_indices) {
-  return {return_indices ? schema::box(result) : schema::Value(result.first)};
-}
-
-template <auto values, auto with_indices>
-schema::TensorOrTuple max_pool_row(const Tensor& input, IntList kernel_size, IntList stride, IntList padding,
-                                   IntList dilation, bool ceil_mode, bool return_indices) {
-  if (return_indices) return chosen(with_indices(input, kernel_size, stride, padding, dilation, ceil_mode), true);
-  return {values(input, kernel_size, stride, padding, dilation, ceil_mode)};
-}
-
-template <auto op>
-schema::TensorOrTuple adaptive_max_pool_row(const Tensor& input, IntList output_size, bool return_indices) {
-  return chosen(op(input, output_size), return_indices);
-}
 
 const schema::Rows kRows = {
     {"max_pool1d(input, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False)", kFunction, max_pool1d},

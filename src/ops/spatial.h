@@ -8,7 +8,8 @@
 
 namespace sorus {
 
-/// How the images of one call, with one or two spatial dimensions and perhaps no batch, map to four dimensions.
+/// How the images of one call, with one or two spatial dimensions and perhaps no batch, map to four dimensions. Volumes
+/// map to five, and their ops then fold the depth into another dimension.
 class Spatial {
  public:
   Spatial(const char* op, int64_t dims, const Tensor& input) : op_(op), dims_(dims), batched_(input.dim() == dims + 2) {
@@ -50,6 +51,14 @@ class Spatial {
   int64_t dims_;
   bool batched_;
 };
+
+using Triple = std::array<int64_t, 3>;
+
+/// An argument for depth, height and width, of which none may be below `least`.
+inline Triple triple(const Spatial& spatial, const char* name, IntList values, int64_t least) {
+  const prim::Pair ends = spatial.pair(name, values, least, 0);
+  return {ends[0], values[values.size() / 2], ends[1]};
+}
 
 inline MemoryFormat suggested_format(const Tensor& tensor) { return layout_of(tensor).suggest_memory_format(); }
 inline bool is_channels_last(const Tensor& tensor) { return suggested_format(tensor) == MemoryFormat::ChannelsLast; }

@@ -43,6 +43,7 @@ class Conv : public Layer {
 
 using Conv1d = Conv<1>;
 using Conv2d = Conv<2>;
+using Conv3d = Conv<3>;
 
 struct ConvTransposeOptions {
   Spatial stride = 1;
@@ -69,6 +70,7 @@ class ConvTranspose : public Layer {
 
 using ConvTranspose1d = ConvTranspose<1>;
 using ConvTranspose2d = ConvTranspose<2>;
+using ConvTranspose3d = ConvTranspose<3>;
 
 }  // namespace sorus::nn
 #pragma GCC visibility pop

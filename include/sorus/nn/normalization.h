@@ -33,6 +33,7 @@ class BatchNorm : public Layer {
 
 using BatchNorm1d = BatchNorm<1>;
 using BatchNorm2d = BatchNorm<2>;
+using BatchNorm3d = BatchNorm<3>;
 
 struct LayerNormOptions {
   double eps = 1e-5;

@@ -18,10 +18,16 @@ Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias = {}
               IntList padding = 0, IntList dilation = 1, int64_t groups = 1);
 Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, IntList stride, ConvPadding padding,
               IntList dilation = 1, int64_t groups = 1);
+Tensor conv3d(const Tensor& input, const Tensor& weight, const Tensor& bias = {}, IntList stride = 1,
+              IntList padding = 0, IntList dilation = 1, int64_t groups = 1);
+Tensor conv3d(const Tensor& input, const Tensor& weight, const Tensor& bias, IntList stride, ConvPadding padding,
+              IntList dilation = 1, int64_t groups = 1);
 
 Tensor conv_transpose1d(const Tensor& input, const Tensor& weight, const Tensor& bias = {}, IntList stride = 1,
                         IntList padding = 0, IntList output_padding = 0, int64_t groups = 1, IntList dilation = 1);
 Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor& bias = {}, IntList stride = 1,
+                        IntList padding = 0, IntList output_padding = 0, int64_t groups = 1, IntList dilation = 1);
+Tensor conv_transpose3d(const Tensor& input, const Tensor& weight, const Tensor& bias = {}, IntList stride = 1,
                         IntList padding = 0, IntList output_padding = 0, int64_t groups = 1, IntList dilation = 1);
 
 /// `nn.functional.unfold`: each window of an image as a column. (`unfold` is the view.)

@@ -26,6 +26,14 @@ def adaptive_max_pool2d(input: Tensor, output_size: int | Sequence[int | None], 
     return _ops.adaptive_max_pool2d(input, _kept_where_none(input, output_size), return_indices)
 
 
+def adaptive_avg_pool3d(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:  # type: ignore[no-redef]
+    return _ops.adaptive_avg_pool3d(input, _kept_where_none(input, output_size))
+
+
+def adaptive_max_pool3d(input: Tensor, output_size: int | Sequence[int | None], return_indices: bool = False) -> Any:  # type: ignore[no-redef]
+    return _ops.adaptive_max_pool3d(input, _kept_where_none(input, output_size), return_indices)
+
+
 def rrelu(
     input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, inplace: bool = False
 ) -> Tensor:

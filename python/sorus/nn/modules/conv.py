@@ -10,7 +10,7 @@ from sorus.nn import functional as F
 from sorus.nn.modules.linear import _Affine
 from sorus.nn.modules.utils import Sizes, _repeated
 
-__all__ = ["Conv1d", "Conv2d", "ConvTranspose1d", "ConvTranspose2d"]
+__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
 
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
@@ -97,7 +97,7 @@ class _Conv(_ConvNd):
         padding = self.padding
         if self.padding_mode != "zeros":
             input, padding = F.pad(input, self._pad_widths(), mode=self.padding_mode), 0
-        convolve = F.conv2d if self._dims == 2 else F.conv1d
+        convolve = F.conv2d if self._dims == 2 else F.conv1d if self._dims == 1 else F.conv3d
         return convolve(input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -132,7 +132,7 @@ class _ConvTransposeNd(_ConvNd):
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         extra = self.output_padding if output_size is None else self._padding_to_reach(input, output_size)
-        convolve = F.conv_transpose2d if self._dims == 2 else F.conv_transpose1d
+        convolve = (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)[self._dims - 1]
         return convolve(input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation)
 
 
@@ -144,9 +144,17 @@ class Conv2d(_Conv):
     _dims = 2
 
 
+class Conv3d(_Conv):
+    _dims = 3
+
+
 class ConvTranspose1d(_ConvTransposeNd):
     _dims = 1
 
 
 class ConvTranspose2d(_ConvTransposeNd):
     _dims = 2
+
+
+class ConvTranspose3d(_ConvTransposeNd):
+    _dims = 3
