@@ -39,8 +39,10 @@ from sorus._creation import (
     LongTensor as LongTensor,
     ShortTensor as ShortTensor,
     as_tensor as as_tensor,
+    asarray as asarray,
     from_dlpack as from_dlpack,
     from_numpy as from_numpy,
+    is_complex as is_complex,
     is_tensor as is_tensor,
     tensor as tensor,
 )
@@ -48,6 +50,7 @@ from sorus._guarantees import (
     set_float32_matmul_precision as set_float32_matmul_precision,
     use_deterministic_algorithms as use_deterministic_algorithms,
 )
+from sorus._indices import combinations as combinations, unravel_index as unravel_index
 from sorus._modes import (
     autocast as autocast,
     enable_grad as enable_grad,
@@ -113,6 +116,7 @@ if _typing.TYPE_CHECKING:
         ops as ops,
         optim as optim,
         special as special,
+        testing as testing,
         utils as utils,
     )
 
@@ -125,7 +129,7 @@ newaxis = None
 
 _LAZY_MODULES = (
     "amp", "autograd", "backends", "compiler", "cuda", "distributions", "export", "func", "library", "linalg",
-    "memory", "nn", "onnx", "ops", "optim", "special", "utils",
+    "memory", "nn", "onnx", "ops", "optim", "special", "testing", "utils",
 )  # fmt: skip
 
 

@@ -49,6 +49,27 @@ def as_tensor(data: Any, dtype: _types.dtype | None = None, device: _Device = No
     return data.to(device, dtype) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
 
 
+def asarray(
+    obj: Any, *, dtype: _types.dtype | None = None, device: _Device = None, copy: bool | None = None,
+    requires_grad: bool | None = None,
+) -> Tensor:  # fmt: skip
+    """`as_tensor`, where `copy` demands or forbids a copy."""
+    if isinstance(obj, (bytes, bytearray, memoryview)):
+        raise NotImplementedError("asarray: raw bytes are not supported; pass numpy.frombuffer(obj, dtype)")
+    source = from_numpy(obj) if isinstance(obj, np.ndarray) and copy is False else obj
+    result = as_tensor(source, dtype, device)
+    if copy is False and result is not source:
+        raise ValueError(f"asarray: this {type(obj).__name__} cannot be converted without a copy")
+    result = result.clone() if copy else result
+    if requires_grad is None or requires_grad == result.requires_grad:
+        return result
+    return result.detach().requires_grad_(requires_grad)
+
+
+def is_complex(input: Tensor) -> bool:
+    return input.is_complex()
+
+
 def from_dlpack(ext_tensor: Any, *, device: _Device = None, copy: bool | None = None) -> Tensor:
     """A tensor that shares the memory of an object with `__dlpack__`, or of a DLPack capsule."""
     capsule = ext_tensor

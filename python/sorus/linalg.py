@@ -4,3 +4,5 @@ from sorus import _C
 
 __all__ = list(_C.namespace("linalg"))
 globals().update(_C.namespace("linalg"))
+
+LinAlgError = RuntimeError

@@ -9,6 +9,8 @@
 #include "ops/schema/row.h"
 #include "sorus/ops/copy.h"
 #include "sorus/ops/creation.h"
+#include "sorus/ops/factorization.h"
+#include "sorus/ops/indexing.h"
 #include "sorus/ops/pointwise.h"
 #include "sorus/ops/reduction.h"
 #include "sorus/ops/shape.h"
@@ -155,7 +157,8 @@ Tensor multi_dot(TensorList tensors) {
 Tensor matrix_power(const Tensor& input, int64_t n) {
   SORUS_CHECK(input.dim() >= 2 && input.size(-1) == input.size(-2),
               "matrix_power: the input must hold square matrices, but has shape {}", input.sizes());
-  SORUS_CHECK_AS(NotImplementedError, n >= 0, "matrix_power: n is {}, but negative powers are not supported", n);
+  SORUS_CHECK(n != INT64_MIN, "matrix_power: the power {} is out of range", n);
+  if (n < 0) return n == -1 ? inverse(input) : matrix_power(inverse(input), -n);
   if (n <= 1) {
     Tensor copy = clone(input, MemoryFormat::Contiguous);
     if (n == 0) copy_(copy, eye(input.size(-1), input.options()));
@@ -187,7 +190,46 @@ Tensor cdist(const Tensor& x1, const Tensor& x2, double p, CdistMode mode) {
 
 namespace {
 
+Tensor pdist(const Tensor& input, double p) {
+  SORUS_CHECK(input.dim() == 2 && input.is_floating_point(),
+              "pdist: expected a matrix of floats, but got {} of shape {}", input.dtype(), input.sizes());
+  SORUS_CHECK(p >= 0, "pdist: p must not be negative, but is {}", p);
+  const Tensor pairs = triu_indices(input.size(0), input.size(0), 1, {.device = input.device()});
+  const Tensor differences = index_select(input, 0, select(pairs, 0, 0)) - index_select(input, 0, select(pairs, 0, 1));
+  return input.size(1) == 0 ? sum(differences, 1) : vector_norm(differences, p, 1);
+}
+
+Tensor renorm(const Tensor& input, double p, int64_t dim, double maxnorm) {
+  SORUS_CHECK(p > 0 && maxnorm >= 0 && input.dim() >= 2,
+              "renorm: expected a positive p, a maxnorm from 0 up and two or more dimensions, but got {}, {} and {}", p,
+              maxnorm, input.sizes());
+  Shape others;
+  for (int64_t other = 0; other < input.dim(); ++other) {
+    if (other != wrap_dim("renorm", dim, input.dim())) others.push_back(other);
+  }
+  const Tensor norms = vector_norm(input, p, others, true);
+  return contiguous(input * where(gt(norms, maxnorm), maxnorm / (clamp_min(norms, maxnorm) + 1e-7), 1));
+}
+
+/// The powers of each element from 0 up, along a new last dimension.
+Tensor powers(const Tensor& x, std::optional<int64_t> count) {
+  const Tensor column = unsqueeze(atleast_1d(x), -1);
+  Shape sizes = column.sizes();
+  const int64_t columns = count.value_or(column.size(-2));
+  SORUS_CHECK(columns >= 0, "vander: N must not be negative, but is {}", columns);
+  sizes.back() = std::max<int64_t>(columns - 1, 0);
+  return constant_pad_nd(cumprod(expand(column, sizes), -1), {columns > 0 ? 1 : 0, 0}, 1);
+}
+
 const schema::Rows kRows = {
+    {"pdist|nn.functional.pdist(input, p=2.0)", kFunction, pdist},
+    {"renorm(input, p, dim, maxnorm)", kFunction | kMethod | kInPlace | kOut, renorm},
+    {"linalg.vander(x, *, N=None)", kFunction, powers},
+    {"vander(x, N=None, increasing=False)", kFunction,
+     +[](const Tensor& x, std::optional<int64_t> count, bool increasing) {
+       SORUS_CHECK(x.dim() == 1, "vander: expected a vector, but got shape {}", x.sizes());
+       return increasing ? powers(x, count) : flip(powers(x, count), 1);
+     }},
     {"outer|ger(input, vec2)", kFunction | kMethod | kOut, outer},
     {"addr(input, vec1, vec2, *, beta=1, alpha=1)", kFunction | kMethod | kInPlace | kOut, addr},
     {"kron(input, other)", kFunction | kMethod | kOut, kron},

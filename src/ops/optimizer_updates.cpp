@@ -106,6 +106,52 @@ void rmsprop_update(TensorList params, TensorList grads, TensorList square_avgs,
       {{lr, "lr"}, {weight_decay, "weight_decay"}, {maximize}, {alpha, "alpha"}, {eps, "eps"}, {momentum, "momentum"}});
 }
 
+void adagrad_update(TensorList params, TensorList grads, TensorList sums, TensorList steps, double lr,
+                    double weight_decay, bool maximize, double lr_decay, double eps) {
+  update_each(prim::adagrad_update, params, grads, {sums}, steps,
+              {{lr, "lr"}, {weight_decay, "weight_decay"}, {maximize}, {lr_decay, "lr_decay"}, {eps, "eps"}});
+}
+
+void adadelta_update(TensorList params, TensorList grads, TensorList square_avgs, TensorList acc_deltas,
+                     TensorList steps, double lr, double weight_decay, bool maximize, double rho, double eps) {
+  update_each(prim::adadelta_update, params, grads, {square_avgs, acc_deltas}, steps,
+              {{lr, "lr"}, {weight_decay, "weight_decay"}, {maximize}, {rho, "rho"}, {eps, "eps"}});
+}
+
+void adamax_update(TensorList params, TensorList grads, TensorList exp_avgs, TensorList exp_infs, TensorList steps,
+                   double lr, double weight_decay, bool maximize, double beta1, double beta2, double eps) {
+  update_each(
+      prim::adamax_update, params, grads, {exp_avgs, exp_infs}, steps,
+      {{lr, "lr"}, {weight_decay, "weight_decay"}, {maximize}, {beta1, "beta1"}, {beta2, "beta2"}, {eps, "eps"}});
+}
+
+void radam_update(TensorList params, TensorList grads, TensorList exp_avgs, TensorList exp_avg_sqs, TensorList steps,
+                  double lr, double weight_decay, bool maximize, double beta1, double beta2, double eps,
+                  bool decoupled_weight_decay) {
+  update_each(prim::radam_update, params, grads, {exp_avgs, exp_avg_sqs}, steps,
+              {{lr, "lr"},
+               {weight_decay, "weight_decay"},
+               {maximize},
+               {beta1, "beta1"},
+               {beta2, "beta2"},
+               {eps, "eps"},
+               {decoupled_weight_decay}});
+}
+
+void nadam_update(TensorList params, TensorList grads, TensorList exp_avgs, TensorList exp_avg_sqs,
+                  TensorList mu_products, TensorList steps, double lr, double weight_decay, bool maximize, double beta1,
+                  double beta2, double eps, bool decoupled_weight_decay, double momentum_decay) {
+  update_each(prim::nadam_update, params, grads, {exp_avgs, exp_avg_sqs, mu_products}, steps,
+              {{lr, "lr"},
+               {weight_decay, "weight_decay"},
+               {maximize},
+               {beta1, "beta1"},
+               {beta2, "beta2"},
+               {eps, "eps"},
+               {decoupled_weight_decay},
+               {momentum_decay, "momentum_decay"}});
+}
+
 namespace {
 
 const schema::Rows kRows = {
@@ -118,6 +164,18 @@ const schema::Rows kRows = {
     {"_rmsprop_update(params, grads, square_avgs, grad_avgs, momentum_buffers, steps, *, lr, alpha, eps, "
      "weight_decay, momentum, maximize)",
      kFunction, rmsprop_update},
+    {"_adagrad_update(params, grads, sums, steps, *, lr, weight_decay, maximize, lr_decay, eps)", kFunction,
+     adagrad_update},
+    {"_adadelta_update(params, grads, square_avgs, acc_deltas, steps, *, lr, weight_decay, maximize, rho, eps)",
+     kFunction, adadelta_update},
+    {"_adamax_update(params, grads, exp_avgs, exp_infs, steps, *, lr, weight_decay, maximize, beta1, beta2, eps)",
+     kFunction, adamax_update},
+    {"_radam_update(params, grads, exp_avgs, exp_avg_sqs, steps, *, lr, weight_decay, maximize, beta1, beta2, eps, "
+     "decoupled_weight_decay)",
+     kFunction, radam_update},
+    {"_nadam_update(params, grads, exp_avgs, exp_avg_sqs, mu_products, steps, *, lr, weight_decay, maximize, beta1, "
+     "beta2, eps, decoupled_weight_decay, momentum_decay)",
+     kFunction, nadam_update},
 };
 
 }  // namespace

@@ -34,6 +34,21 @@ void rmsprop_update(TensorList params, TensorList grads, TensorList square_avgs,
                     TensorList momentum_buffers, TensorList steps, double lr, double alpha, double eps,
                     double weight_decay, double momentum, bool maximize);
 
+/// The rows of these have the same parameters, with the options as keywords. Adagrad's `sums` may start above zero.
+/// Each of `mu_products` is a 0-d tensor that starts at one.
+void adagrad_update(TensorList params, TensorList grads, TensorList sums, TensorList steps, double lr,
+                    double weight_decay, bool maximize, double lr_decay, double eps);
+void adadelta_update(TensorList params, TensorList grads, TensorList square_avgs, TensorList acc_deltas,
+                     TensorList steps, double lr, double weight_decay, bool maximize, double rho, double eps);
+void adamax_update(TensorList params, TensorList grads, TensorList exp_avgs, TensorList exp_infs, TensorList steps,
+                   double lr, double weight_decay, bool maximize, double beta1, double beta2, double eps);
+void radam_update(TensorList params, TensorList grads, TensorList exp_avgs, TensorList exp_avg_sqs, TensorList steps,
+                  double lr, double weight_decay, bool maximize, double beta1, double beta2, double eps,
+                  bool decoupled_weight_decay);
+void nadam_update(TensorList params, TensorList grads, TensorList exp_avgs, TensorList exp_avg_sqs,
+                  TensorList mu_products, TensorList steps, double lr, double weight_decay, bool maximize, double beta1,
+                  double beta2, double eps, bool decoupled_weight_decay, double momentum_decay);
+
 /// While one exists, the updates that the calling thread traces do not bake their numeric options in. The plan reads
 /// each before every step, with the function that `reader` gives for its parameter's name.
 class LiveOptions {

@@ -1,108 +1,19 @@
 #include "sorus/optim/optimizer.h"
 
 #include <algorithm>
-#include <array>
 #include <set>
 #include <type_traits>
 
 #include "core/check.h"
 #include "dispatch/dispatch.h"
 #include "dispatch/recorder.h"
-#include "ops/optimizer_updates.h"
+#include "optim/rules.h"
 #include "sorus/nn/utils.h"
 #include "sorus/ops/copy.h"
 #include "sorus/ops/creation.h"
 
 namespace sorus::optim {
 namespace {
-
-/// The step count, then the tensors that have the parameter's shape. Each is undefined until a step needs it.
-constexpr size_t kSlots = 4;
-constexpr size_t kStep = 0;
-using State = std::array<Tensor, kSlots>;
-using SlotNames = std::array<const char*, kSlots>;
-using SlotMask = std::array<bool, kSlots>;
-
-/// The parameters that have a gradient, as the updates take them. The list of a slot that is not needed is empty.
-struct Operands {
-  std::vector<Tensor> params;
-  std::vector<Tensor> grads;
-  std::array<std::vector<Tensor>, kSlots> slots;
-};
-
-using Betas = std::pair<double, double>;
-
-/// One option, under its name in a state dict.
-struct Field {
-  const char* name;
-  std::variant<double*, bool*, Betas*> value;
-};
-
-/// What sets one optimizer apart.
-template <class Options>
-struct Rule;
-
-template <>
-struct Rule<SGDOptions> {
-  static constexpr const char* kName = "SGD";
-  static constexpr SlotNames kSlotNames = {"step", "momentum_buffer"};
-
-  static std::vector<Field> fields(SGDOptions& o) {
-    return {{"lr", &o.lr},
-            {"momentum", &o.momentum},
-            {"dampening", &o.dampening},
-            {"weight_decay", &o.weight_decay},
-            {"nesterov", &o.nesterov},
-            {"maximize", &o.maximize}};
-  }
-  static SlotMask needed(const SGDOptions& o) { return {o.momentum != 0 && o.dampening != 0, o.momentum != 0}; }
-  static void update(const SGDOptions& o, const Operands& on) {
-    sgd_update(on.params, on.grads, on.slots[1], on.slots[kStep], o.lr, o.momentum, o.dampening, o.weight_decay,
-               o.nesterov, o.maximize);
-  }
-};
-
-template <class Options>
-  requires requires(Options options) { options.betas; }
-struct Rule<Options> {
-  static constexpr bool kIsAdam = std::is_same_v<Options, AdamOptions>;
-  static constexpr const char* kName = kIsAdam ? "Adam" : "AdamW";
-  static constexpr SlotNames kSlotNames = {"step", "exp_avg", "exp_avg_sq", "max_exp_avg_sq"};
-
-  static std::vector<Field> fields(Options& o) {
-    std::vector<Field> list = {{"lr", &o.lr},           {"betas", &o.betas},
-                               {"eps", &o.eps},         {"weight_decay", &o.weight_decay},
-                               {"amsgrad", &o.amsgrad}, {"maximize", &o.maximize}};
-    if constexpr (kIsAdam) list.push_back({"decoupled_weight_decay", &o.decoupled_weight_decay});
-    return list;
-  }
-  static SlotMask needed(const Options& o) { return {true, true, true, o.amsgrad}; }
-  static void update(const Options& o, const Operands& on) {
-    adam_update(on.params, on.grads, on.slots[1], on.slots[2], on.slots[3], on.slots[kStep], o.lr, o.betas.first,
-                o.betas.second, o.eps, o.weight_decay, o.decoupled_weight_decay, o.maximize);
-  }
-};
-
-template <>
-struct Rule<RMSpropOptions> {
-  static constexpr const char* kName = "RMSprop";
-  static constexpr SlotNames kSlotNames = {"step", "square_avg", "grad_avg", "momentum_buffer"};
-
-  static std::vector<Field> fields(RMSpropOptions& o) {
-    return {{"lr", &o.lr},
-            {"momentum", &o.momentum},
-            {"alpha", &o.alpha},
-            {"eps", &o.eps},
-            {"centered", &o.centered},
-            {"weight_decay", &o.weight_decay},
-            {"maximize", &o.maximize}};
-  }
-  static SlotMask needed(const RMSpropOptions& o) { return {true, true, o.centered, o.momentum != 0}; }
-  static void update(const RMSpropOptions& o, const Operands& on) {
-    rmsprop_update(on.params, on.grads, on.slots[1], on.slots[2], on.slots[3], on.slots[kStep], o.lr, o.alpha, o.eps,
-                   o.weight_decay, o.momentum, o.maximize);
-  }
-};
 
 void check_fields(const char* name, const std::vector<Field>& fields) {
   for (const Field& field : fields) {
@@ -123,6 +34,9 @@ void check_options(Options options) {
     SORUS_CHECK_AS(ValueError, !options.nesterov || (options.momentum > 0 && options.dampening == 0),
                    "SGD: nesterov needs momentum and no dampening, but got {} and {}", options.momentum,
                    options.dampening);
+  }
+  if constexpr (std::is_same_v<Options, AdadeltaOptions>) {
+    SORUS_CHECK_AS(ValueError, options.rho <= 1, "Adadelta: rho must be at most 1, but got {}", options.rho);
   }
 }
 
@@ -185,11 +99,24 @@ io::Dict read_fields(const std::vector<Field>& fields, io::Dict saved) {
   return saved;
 }
 
-Tensor step_count(const Tensor& param, double steps) {
-  return scalar_tensor(steps, {.dtype = DType::Float32, .device = param.device()});
+/// Whether this state is one float32 number, and not a tensor like its parameter.
+bool is_number(std::string_view slot) { return slot == "step" || slot == "mu_product"; }
+
+Tensor number_for(const Tensor& param, double value) {
+  return scalar_tensor(value, {.dtype = DType::Float32, .device = param.device()});
 }
 
-Operands gather_operands(TensorList params, std::vector<State>& states, const SlotMask& needed) {
+/// What the tensors that have their parameter's shape start as.
+double initial_value(const auto& options) {
+  if constexpr (requires { options.initial_accumulator_value; }) {
+    return options.initial_accumulator_value;
+  } else {
+    return 0;
+  }
+}
+
+Operands gather_operands(TensorList params, std::vector<State>& states, const SlotNames& names, const SlotMask& needed,
+                         double initial) {
   Operands operands;
   for (size_t i = 0; i < params.size(); ++i) {
     Tensor grad = params[i].grad();
@@ -203,7 +130,8 @@ Operands gather_operands(TensorList params, std::vector<State>& states, const Sl
         if (Recorder* recorder = active_recorder()) recorder->after_dry_run([&slot = state[slot]] { slot = {}; });
         const StateScope declaring;
         // SGD's buffer may be older than its count, and then the first step is past.
-        state[slot] = slot == kStep ? step_count(params[i], state[1].defined() ? 1 : 0) : zeros_like(params[i]);
+        const double number = slot != kStep || state[1].defined() ? 1 : 0;
+        state[slot] = is_number(names[slot]) ? number_for(params[i], number) : full_like(params[i], initial);
       }
       operands.slots[slot].push_back(state[slot]);
     }
@@ -228,8 +156,8 @@ State read_state(const SlotNames& names, const io::Dict& saved, const Tensor& pa
     while (slot < kSlots && !(names[slot] && name == names[slot])) ++slot;
     SORUS_CHECK_AS(ValueError, slot < kSlots, "load_state_dict: this optimizer has no state named '{}'", name);
     if (value.is_none()) continue;
-    if (slot == kStep) {
-      state[slot] = step_count(param, read_number(value));
+    if (is_number(name)) {
+      state[slot] = number_for(param, read_number(value));
       continue;
     }
     const Tensor& tensor = value.as_tensor();
@@ -315,11 +243,13 @@ io::Dict& BasicOptimizer<Options>::extras(size_t group) {
 }
 
 template <class Options>
-double& BasicOptimizer<Options>::momentum(size_t group) {
+double& BasicOptimizer<Options>::momentum([[maybe_unused]] size_t group) {
   if constexpr (requires { options().betas; }) {
     return options(group).betas.first;
-  } else {
+  } else if constexpr (requires { options().momentum; }) {
     return options(group).momentum;
+  } else {
+    fail<ValueError>("{}: this optimizer has no momentum to schedule", {Rule<Options>::kName});
   }
 }
 
@@ -328,7 +258,8 @@ void BasicOptimizer<Options>::step() {
   // All state is allocated before the first write, so that running out of memory leaves no step half done.
   std::vector<Operands> operands;
   for (Group& group : groups_) {
-    operands.push_back(gather_operands(group.params, group.states, Rule<Options>::needed(group.options)));
+    operands.push_back(gather_operands(group.params, group.states, Rule<Options>::kSlotNames,
+                                       Rule<Options>::needed(group.options), initial_value(group.options)));
   }
   watch();
   for (size_t i = 0; i < groups_.size(); ++i) {
@@ -409,5 +340,10 @@ template class BasicOptimizer<SGDOptions>;
 template class BasicOptimizer<AdamOptions>;
 template class BasicOptimizer<AdamWOptions>;
 template class BasicOptimizer<RMSpropOptions>;
+template class BasicOptimizer<AdagradOptions>;
+template class BasicOptimizer<AdadeltaOptions>;
+template class BasicOptimizer<AdamaxOptions>;
+template class BasicOptimizer<NAdamOptions>;
+template class BasicOptimizer<RAdamOptions>;
 
 }  // namespace sorus::optim

@@ -5,7 +5,7 @@
 namespace sorus::prim {
 namespace {
 
-void check_update(const char* op, const Signature& signature, size_t required_states) {
+void check_update(const char* op, const Signature& signature, size_t required_states, bool last_is_number = false) {
   const Layout& parameter = signature.outputs.at(0);
   const auto check_operand = [&](const char* role, const Layout& operand) {
     SORUS_CHECK(operand.present, "{}: the {} is missing", op, role);
@@ -15,9 +15,11 @@ void check_update(const char* op, const Signature& signature, size_t required_st
   };
   check_operand("parameter", parameter);
   check_operand("gradient", signature.inputs.at(0));
-  for (size_t i = 1; i <= kUpdateStates; ++i) {
+  for (size_t i = 1; i <= kUpdateStates - last_is_number; ++i) {
     if (i <= required_states || signature.outputs.at(i).present) check_operand("state", signature.outputs.at(i));
   }
+  const Layout& last = signature.outputs.at(kUpdateStates);
+  SORUS_CHECK(!last_is_number || (last.present && last.numel() == 1), "{}: mu_product must be one number", op);
   const Layout& step = signature.outputs.at(kUpdateStep);
   SORUS_CHECK(step.present || required_states == 0, "{}: the step count is missing", op);
   SORUS_CHECK(!step.present || step.numel() == 1, "{}: a step count is one number, but this has shape {}", op,
@@ -30,5 +32,13 @@ const Primitive sgd_update = {"sgd_update", kUpdatesOutputs, [](Signature& s) { 
 const Primitive adam_update = {"adam_update", kUpdatesOutputs, [](Signature& s) { check_update("Adam", s, 2); }};
 const Primitive rmsprop_update = {"rmsprop_update", kUpdatesOutputs,
                                   [](Signature& s) { check_update("RMSprop", s, 1); }};
+const Primitive adagrad_update = {"adagrad_update", kUpdatesOutputs,
+                                  [](Signature& s) { check_update("Adagrad", s, 1); }};
+const Primitive adadelta_update = {"adadelta_update", kUpdatesOutputs,
+                                   [](Signature& s) { check_update("Adadelta", s, 2); }};
+const Primitive adamax_update = {"adamax_update", kUpdatesOutputs, [](Signature& s) { check_update("Adamax", s, 2); }};
+const Primitive radam_update = {"radam_update", kUpdatesOutputs, [](Signature& s) { check_update("RAdam", s, 2); }};
+const Primitive nadam_update = {"nadam_update", kUpdatesOutputs,
+                                [](Signature& s) { check_update("NAdam", s, 2, true); }};
 
 }  // namespace sorus::prim

@@ -23,4 +23,19 @@ extern const Primitive adam_update;
 /// States: square_avg, grad_avg, momentum_buffer. Scalars: lr, weight_decay, maximize, alpha, eps, momentum.
 extern const Primitive rmsprop_update;
 
+/// States: sum. Scalars: lr, weight_decay, maximize, lr_decay, eps.
+extern const Primitive adagrad_update;
+
+/// States: square_avg, acc_delta. Scalars: lr, weight_decay, maximize, rho, eps.
+extern const Primitive adadelta_update;
+
+/// States: exp_avg, exp_inf. Scalars: lr, weight_decay, maximize, beta1, beta2, eps.
+extern const Primitive adamax_update;
+
+/// States: exp_avg, exp_avg_sq. Scalars: those of Adam.
+extern const Primitive radam_update;
+
+/// States: exp_avg, exp_avg_sq and mu_product, which is a single number. Scalars: those of Adam, then momentum_decay.
+extern const Primitive nadam_update;
+
 }  // namespace sorus::prim

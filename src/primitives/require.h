@@ -6,10 +6,11 @@ namespace sorus::prim {
 
 struct RequireAttributes {
   /// The start of the message, padded with at least one zero.
-  char expectation[Attributes::kMaxWords * 8];
+  char expectation[Attributes::kMaxWords * 8 - 1];
+  bool is_value_error;
 };
 
-/// Its inputs are flags and values, both contiguous and of one shape. It throws a `ValueError` that names the first
+/// Its inputs are flags and values, both contiguous and of one shape. It throws an error that names the first
 /// value whose flag is false. The output is a single `true`.
 extern const Primitive require;
 

@@ -52,6 +52,11 @@ def test_training_gives_pytorchs_results():
         lambda p: optim.SGD(p, 0.1, momentum=0.9, dampening=0.1),
         lambda p: optim.Adam(p, 0.01, eps=1e-3, amsgrad=True),
         lambda p: optim.RMSprop(p, 0.01, eps=1e-3, momentum=0.5, centered=True),
+        lambda p: optim.Adagrad(p, 0.01, lr_decay=0.1, initial_accumulator_value=0.1),
+        lambda p: optim.Adadelta(p),
+        lambda p: optim.Adamax(p, eps=1e-3),
+        lambda p: optim.NAdam(p, eps=1e-3),
+        lambda p: optim.RAdam(p, eps=1e-3),
     ],
 )
 @pytest.mark.parametrize("inside", [False, True])
@@ -59,7 +64,8 @@ def test_a_schedule_does_not_retrace(make, inside):
     def program(wrap):
         model = network()
         optimizer = make(model.parameters())
-        scheduler = optim.lr_scheduler.OneCycleLR(optimizer, 0.05, total_steps=8)
+        has_momentum = bool({"momentum", "betas"} & optimizer.defaults.keys())
+        scheduler = optim.lr_scheduler.OneCycleLR(optimizer, 0.05, total_steps=8, cycle_momentum=has_momentum)
         plain = training_step(model, optimizer)
 
         @wrap

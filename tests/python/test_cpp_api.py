@@ -256,6 +256,11 @@ OPTIMIZERS = {
     "adam_decoupled": ("Adam", {"weight_decay": 0.1, "decoupled_weight_decay": True}),
     "adamw": ("AdamW", {"eps": 0.1, "weight_decay": 0.3}),
     "rmsprop": ("RMSprop", {"alpha": 0.9, "momentum": 0.5, "centered": True}),
+    "adagrad": ("Adagrad", {"lr_decay": 0.1, "initial_accumulator_value": 0.5}),
+    "adadelta": ("Adadelta", {"rho": 0.8, "weight_decay": 0.1}),
+    "adamax": ("Adamax", {"betas": (0.8, 0.9), "maximize": True}),
+    "nadam": ("NAdam", {"momentum_decay": 0.5, "weight_decay": 0.1}),
+    "radam": ("RAdam", {"betas": (0.8, 0.9), "weight_decay": 0.1, "decoupled_weight_decay": True}),
 }
 SHAPES = [(3, 4), (5,), (2, 2)]
 

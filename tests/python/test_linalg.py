@@ -223,8 +223,3 @@ FAULTS = [
 @pytest.mark.parametrize(("op", "fn"), FAULTS)
 def test_bad_input(op, fn):
     check_raises(fn, randn(3, 4), match=rf"\b{op}: ")
-
-
-def test_a_negative_power_is_refused():
-    with pytest.raises(NotImplementedError, match="matrix_power"):
-        sorus.eye(2).matrix_power(-1)

@@ -20,6 +20,12 @@ OPTIMIZERS = [
     ("AdamW", {"fused": True}),
     ("RMSprop", {}),
     ("RMSprop", {"centered": True, "momentum": 0.5, "weight_decay": 0.1, "alpha": 0.9}),
+    ("Adagrad", {"lr_decay": 0.1, "weight_decay": 0.1, "initial_accumulator_value": 0.5}),
+    ("Adadelta", {"rho": 0.8, "weight_decay": 0.1, "maximize": True}),
+    ("Adamax", {"betas": (0.5, 0.6), "weight_decay": 0.1}),
+    ("NAdam", {"weight_decay": 0.1, "decoupled_weight_decay": True, "momentum_decay": 0.5}),
+    ("NAdam", {"betas": (0.0, 0.9)}),
+    ("RAdam", {"weight_decay": 0.1}),
 ]
 
 
@@ -84,6 +90,11 @@ def test_a_step_reads_no_values(name, options):
         assert sorus.nn.utils.clip_grad_norm_(layer.parameters(), 1.0).is_meta
         optimizer.step()
     assert all(value.is_meta for state in optimizer.state.values() for value in state.values())
+
+
+def test_radam_after_its_warm_up():
+    options = {"betas": (0.8, 0.9), "eps": 0.1, "weight_decay": 0.1, "decoupled_weight_decay": True}
+    assert_same(*(train(optimizer_for(fw, "RAdam", options), range(9)) for fw in (sorus, torch)), tol=1e-4)
 
 
 def test_a_subclass_with_hooks():

@@ -39,7 +39,7 @@ Tensor cross(const Tensor& input, const Tensor& other, std::optional<int64_t> di
 Tensor vecdot(const Tensor& x, const Tensor& y, int64_t dim = -1);
 /// The product of a chain of matrices, in the order that takes the fewest multiplications.
 Tensor multi_dot(TensorList tensors);
-/// `n` must not be negative.
+/// A negative `n` gives a power of the inverse.
 Tensor matrix_power(const Tensor& input, int64_t n);
 
 /// When `cdist` finds Euclidean distances by a matrix product, which is faster but loses digits between near points.

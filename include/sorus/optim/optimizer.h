@@ -29,7 +29,7 @@ class Optimizer {
 
   virtual size_t num_groups() const = 0;
   virtual double& lr(size_t group = 0) = 0;
-  /// For Adam, the first beta.
+  /// For Adam and its kin, the first beta. Adagrad and Adadelta have none, and throw.
   virtual double& momentum(size_t group = 0) = 0;
   /// Whatever else is saved with a group, such as the schedulers' "initial_lr".
   virtual io::Dict& extras(size_t group = 0) = 0;
@@ -74,6 +74,50 @@ struct RMSpropOptions {
   bool maximize = false;
 };
 
+struct AdagradOptions {
+  double lr = 1e-2;
+  double lr_decay = 0;
+  double weight_decay = 0;
+  double initial_accumulator_value = 0;
+  double eps = 1e-10;
+  bool maximize = false;
+};
+
+struct AdadeltaOptions {
+  double lr = 1;
+  double rho = 0.9;
+  double eps = 1e-6;
+  double weight_decay = 0;
+  bool maximize = false;
+};
+
+struct AdamaxOptions {
+  double lr = 2e-3;
+  std::pair<double, double> betas = {0.9, 0.999};
+  double eps = 1e-8;
+  double weight_decay = 0;
+  bool maximize = false;
+};
+
+struct NAdamOptions {
+  double lr = 2e-3;
+  std::pair<double, double> betas = {0.9, 0.999};
+  double eps = 1e-8;
+  double weight_decay = 0;
+  double momentum_decay = 4e-3;
+  bool decoupled_weight_decay = false;
+  bool maximize = false;
+};
+
+struct RAdamOptions {
+  double lr = 1e-3;
+  std::pair<double, double> betas = {0.9, 0.999};
+  double eps = 1e-8;
+  double weight_decay = 0;
+  bool decoupled_weight_decay = false;
+  bool maximize = false;
+};
+
 /// The built-in optimizers, which differ only in their options and their update.
 template <class Options>
 class BasicOptimizer final : public Optimizer {
@@ -112,11 +156,21 @@ extern template class BasicOptimizer<SGDOptions>;
 extern template class BasicOptimizer<AdamOptions>;
 extern template class BasicOptimizer<AdamWOptions>;
 extern template class BasicOptimizer<RMSpropOptions>;
+extern template class BasicOptimizer<AdagradOptions>;
+extern template class BasicOptimizer<AdadeltaOptions>;
+extern template class BasicOptimizer<AdamaxOptions>;
+extern template class BasicOptimizer<NAdamOptions>;
+extern template class BasicOptimizer<RAdamOptions>;
 
 using SGD = BasicOptimizer<SGDOptions>;
 using Adam = BasicOptimizer<AdamOptions>;
 using AdamW = BasicOptimizer<AdamWOptions>;
 using RMSprop = BasicOptimizer<RMSpropOptions>;
+using Adagrad = BasicOptimizer<AdagradOptions>;
+using Adadelta = BasicOptimizer<AdadeltaOptions>;
+using Adamax = BasicOptimizer<AdamaxOptions>;
+using NAdam = BasicOptimizer<NAdamOptions>;
+using RAdam = BasicOptimizer<RAdamOptions>;
 
 }  // namespace sorus::optim
 #pragma GCC visibility pop

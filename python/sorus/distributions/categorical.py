@@ -4,14 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 import sorus
 from sorus import Tensor
-from sorus.distributions.distribution import Distribution, away_from_zero_and_one, derived
+from sorus.distributions import constraints
+from sorus.distributions.distribution import Distribution
+from sorus.distributions.utils import (
+    lazy_property,
+    logits_to_probs,
+    probs_to_logits,
+)
 
 
 class Categorical(Distribution):
     """An index into the last dimension of `probs` or `logits`, which need not be normalised."""
+
+    arg_constraints: ClassVar = {"probs": constraints.simplex, "logits": constraints.real_vector}
+    has_enumerate_support = True
 
     def __init__(
         self, probs: Tensor | None = None, logits: Tensor | None = None, validate_args: bool | None = None
@@ -21,22 +31,21 @@ class Categorical(Distribution):
             raise ValueError("Categorical: give either probs or logits")
         if given.dim() == 0:
             raise ValueError("Categorical: the choices need a dimension, but the parameter has none")
-        super().__init__(given.shape[:-1], (), validate_args)
         self._choices = given.shape[-1]
+        self.support = constraints.integer_interval(0, self._choices - 1)
         if probs is None:
             self.logits = given.log_softmax(-1)
-            self._require("logits below infinity, with a finite one in each row", self.logits, lambda x: x == x)
         else:
             self.probs = given / given.sum(-1, keepdim=True)
-            self._require("finite probs that are not negative or all zero", self.probs, lambda p: p >= 0)
+        super().__init__(given.shape[:-1], (), validate_args)
 
-    @derived
+    @lazy_property
     def logits(self) -> Tensor:
-        return away_from_zero_and_one(self.probs).log()
+        return probs_to_logits(self.probs)
 
-    @derived
+    @lazy_property
     def probs(self) -> Tensor:
-        return self.logits.softmax(-1)
+        return logits_to_probs(self.logits)
 
     @property
     def mode(self) -> Tensor:
@@ -48,8 +57,7 @@ class Categorical(Distribution):
         return draws.t().reshape(self._extended_shape(sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        last = self._choices - 1
-        self._require_sample(f"integers from 0 to {last}", value, lambda x: (x >= 0) & (x <= last) & (x % 1 == 0))
+        self._validate_sample(value)
         shape = sorus.broadcast_shapes(value.shape, self.batch_shape)
         index = value.long().expand(shape).unsqueeze(-1)
         return self.logits.expand(*shape, self._choices).gather(-1, index).squeeze(-1)
@@ -57,3 +65,6 @@ class Categorical(Distribution):
     def entropy(self) -> Tensor:
         logits = self.logits.masked_fill(self.probs == 0, 0)  # a masked choice adds 0 and not NaN, to gradients too
         return -(self.probs * logits).sum(-1)
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        return self._for_each_batch(sorus.arange(self._choices, device=self.probs.device), expand)

@@ -2,42 +2,28 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+import copy
+from collections.abc import Sequence
+from typing import Any, ClassVar, TypeVar
 
 import sorus
 from sorus import _C, Size, Tensor
+from sorus.distributions.constraints import Constraint, is_dependent
 
-
-def as_parameters(*values: Tensor | float) -> tuple[Tensor, ...]:
-    """Broadcasts the values. Numbers take the dtype and device of the first tensor among them."""
-    like = next((value for value in values if isinstance(value, Tensor)), None)
-    if like is None:
-        like = sorus.empty(())
-    dtype = like.dtype if like.is_floating_point() else sorus.get_default_dtype()
-    tensors = [v if isinstance(v, Tensor) else sorus.full((), v, dtype=dtype, device=like.device) for v in values]
-    return tuple(sorus.broadcast_tensors(*tensors))
-
-
-def away_from_zero_and_one(probs: Tensor) -> Tensor:
-    """Keeps logarithms of the probabilities, and their gradients, finite."""
-    eps = sorus.finfo(probs.dtype).eps
-    return probs.clamp(eps, 1 - eps)
-
-
-def derived(compute: Callable[[Any], Tensor]) -> functools.cached_property[Tensor]:
-    """A parameter that is computed from another on first use. It keeps its history even if that is under `no_grad`."""
-    return functools.cached_property(sorus.enable_grad()(compute))
+D = TypeVar("D", bound="Distribution")
 
 
 class Distribution:
     """A batch of distributions. A sample has the shape `sample_shape + batch_shape + event_shape`.
 
+    A subclass sets its parameters, the attributes in `arg_constraints`, before it calls `__init__`.
     Checking parameters and samples takes a pass over them, which `validate_args=False` avoids.
     """
 
+    arg_constraints: ClassVar[dict[str, Constraint]] = {}
+    support: Any = None
     has_rsample = False
+    has_enumerate_support = False
     _validate_args = True
 
     def __init__(
@@ -46,6 +32,21 @@ class Distribution:
         self.batch_shape, self.event_shape = Size(batch_shape), Size(event_shape)
         if validate_args is not None:
             self._validate_args = validate_args
+        for name, constraint in self.arg_constraints.items():
+            if name in self.__dict__ and not is_dependent(constraint):
+                self._require(name, sorus.as_tensor(self.__dict__[name]), constraint)
+
+    def expand(self: D, batch_shape: Sequence[int]) -> D:
+        """The same distribution with a larger batch. It shares its parameters' memory."""
+        expanded = copy.copy(self)
+        expanded.batch_shape = Size(batch_shape)
+        for name, value in self.__dict__.items():
+            if isinstance(value, Tensor) and name in self.arg_constraints:
+                event = value.shape[value.dim() - self.arg_constraints[name].event_dim :]
+                setattr(expanded, name, value.expand((*batch_shape, *event)))
+            elif isinstance(value, Distribution):  # one that this is made of, whose batch may have more dimensions
+                setattr(expanded, name, value.expand((*batch_shape, *value.batch_shape[len(self.batch_shape) :])))
+        return expanded
 
     @staticmethod
     def set_default_validate_args(value: bool) -> None:
@@ -78,6 +79,20 @@ class Distribution:
     def log_prob(self, value: Tensor) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} does not define log_prob()")
 
+    def cdf(self, value: Tensor) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} does not define cdf()")
+
+    def icdf(self, value: Tensor) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} does not define icdf()")
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        """Every possible value, along a new first dimension."""
+        raise NotImplementedError(f"{type(self).__name__} cannot list its values")
+
+    def _for_each_batch(self, values: Tensor, expand: bool) -> Tensor:
+        values = values.view(-1, *[1] * len(self.batch_shape), *self.event_shape)
+        return values.expand(-1, *self._extended_shape()) if expand else values
+
     def entropy(self) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} does not define entropy()")
 
@@ -87,19 +102,25 @@ class Distribution:
     def _extended_shape(self, sample_shape: Sequence[int] = ()) -> Size:
         return Size((*sample_shape, *self.batch_shape, *self.event_shape))
 
-    def _require(self, what: str, values: Tensor, holds: Callable[[Tensor], Tensor]) -> None:
+    def _require(self, what: str, value: Tensor, constraint: Constraint) -> None:
         if self._validate_args:
-            _C.ops._require(holds(values.detach()), values, f"{type(self).__name__}: expected {what}")
+            with sorus.no_grad():
+                holds = constraint.check(value)[(..., *[None] * constraint.event_dim)]
+            holds, value = sorus.broadcast_tensors(holds, value)
+            _C.ops._require(holds, value, f"{type(self).__name__}: expected {constraint!r} for {what}")
 
-    def _require_sample(self, what: str, value: Tensor, holds: Callable[[Tensor], Tensor]) -> None:
+    def _validate_sample(self, value: Tensor) -> None:
         if not self._validate_args:
             return
         name, shape = type(self).__name__, self._extended_shape()
         if not isinstance(value, Tensor):
             raise ValueError(f"{name}: a value must be a tensor, not a {type(value).__name__}")
+        if value.shape[max(value.dim() - len(self.event_shape), 0) :] != self.event_shape:
+            raise ValueError(f"{name}: a value of shape {list(value.shape)} must end in {list(self.event_shape)}")
         if any(a != b and 1 not in (a, b) for a, b in zip(value.shape[::-1], shape[::-1], strict=False)):
             raise ValueError(f"{name}: a value of shape {list(value.shape)} does not broadcast with {list(shape)}")
-        self._require(what, value, holds)
+        if self.support is not None:
+            self._require("the value", value, self.support)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(batch_shape={list(self.batch_shape)}, event_shape={list(self.event_shape)})"

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from sorus import Tensor
+from sorus.distributions import constraints
 from sorus.distributions.distribution import Distribution
+from sorus.distributions.utils import _sum_rightmost
 
 
 class Independent(Distribution):
@@ -21,6 +23,8 @@ class Independent(Distribution):
         super().__init__(batch[:kept], batch[kept:] + base_distribution.event_shape, validate_args)
         self.base_dist, self.reinterpreted_batch_ndims = base_distribution, reinterpreted_batch_ndims
         self.has_rsample = base_distribution.has_rsample
+        if base_distribution.support is not None:
+            self.support = constraints.independent(base_distribution.support, reinterpreted_batch_ndims)
 
     @property
     def mean(self) -> Tensor:
@@ -41,8 +45,7 @@ class Independent(Distribution):
         return self.base_dist.rsample(sample_shape)
 
     def _total(self, terms: Tensor) -> Tensor:
-        dims = tuple(range(-self.reinterpreted_batch_ndims, 0))
-        return terms.sum(dims) if dims else terms
+        return _sum_rightmost(terms, self.reinterpreted_batch_ndims)
 
     def log_prob(self, value: Tensor) -> Tensor:
         return self._total(self.base_dist.log_prob(value))

@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import sorus
 from sorus import Tensor
-from sorus.distributions.distribution import Distribution, as_parameters
+from sorus.distributions import constraints
+from sorus.distributions.distribution import Distribution
+from sorus.distributions.utils import (
+    broadcast_all,
+)
 
 
 class Uniform(Distribution):
     """From `low` up to, but not including, `high`."""
 
+    arg_constraints: ClassVar = {"low": constraints.dependent, "high": constraints.dependent}
     has_rsample = True
 
     def __init__(self, low: Tensor | float, high: Tensor | float, validate_args: bool | None = None) -> None:
-        self.low, self.high = as_parameters(low, high)
+        self.low, self.high = broadcast_all(low, high)
         super().__init__(self.low.shape, (), validate_args)
-        self._require("low below high", self.low, lambda x: x < self.high)
+        self._require("low", self.low, constraints.less_than(self.high))
+        self.support = constraints.interval(self.low, self.high)
 
     @property
     def mean(self) -> Tensor:
@@ -31,15 +38,12 @@ class Uniform(Distribution):
         shares = sorus.rand(self._extended_shape(sample_shape), dtype=self.low.dtype, device=self.low.device)
         return self.icdf(shares)
 
-    def _require_inside(self, value: Tensor) -> None:
-        self._require_sample("values from low to high", value, lambda x: (x >= self.low) & (x <= self.high))
-
     def log_prob(self, value: Tensor) -> Tensor:
-        self._require_inside(value)
+        self._validate_sample(value)
         return sorus.where((self.low <= value) & (self.high > value), -self.entropy(), -sorus.inf)
 
     def cdf(self, value: Tensor) -> Tensor:
-        self._require_inside(value)
+        self._validate_sample(value)
         return ((value - self.low) / (self.high - self.low)).clamp(0, 1)
 
     def icdf(self, value: Tensor) -> Tensor:

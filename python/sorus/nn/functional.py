@@ -9,7 +9,13 @@ import sorus
 from sorus import Tensor
 from sorus.nn import _functional_ops as _ops
 from sorus.nn._attention import attend as _attend
+from sorus.nn._fractional import (
+    fractional_max_pool2d as fractional_max_pool2d,
+    fractional_max_pool3d as fractional_max_pool3d,
+)
 from sorus.nn._functional_ops import *  # noqa: F403
+
+upsample = _ops.interpolate
 
 
 def _kept_where_none(input: Tensor, sizes: int | Sequence[int | None]) -> Any:
@@ -46,29 +52,26 @@ def rrelu(
     return input.mul_(slopes) if inplace else input * slopes
 
 
+def rrelu_(input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False) -> Tensor:
+    return rrelu(input, lower, upper, training, inplace=True)
+
+
 def _reduced(losses: Tensor, reduction: str) -> Tensor:
     if reduction not in ("none", "mean", "sum"):
         raise ValueError(f"the reduction must be 'none', 'mean' or 'sum', not {reduction!r}")
     return losses if reduction == "none" else losses.mean() if reduction == "mean" else losses.sum()
 
 
-def multi_margin_loss(
-    input: Tensor, target: Tensor, p: int = 1, margin: float = 1.0, weight: Tensor | None = None, *,
-    reduction: str = "mean",
+def ctc_loss(
+    log_probs: Tensor, targets: Tensor, input_lengths: Tensor | Sequence[int], target_lengths: Tensor | Sequence[int],
+    blank: int = 0, reduction: str = "mean", zero_infinity: bool = False,
 ) -> Tensor:  # fmt: skip
-    """The hinge loss of the target class against each other class."""
-    if p not in (1, 2):
-        raise ValueError(f"multi_margin_loss: p must be 1 or 2, not {p}")
-    scores = input if input.dim() == 2 else input.reshape(1, -1)
-    if sorus.is_autocast_enabled() and scores.dtype in (sorus.float16, sorus.bfloat16):
-        scores = scores.float()
-    if input.dim() > 2 or target.numel() != len(scores) or (weight is not None and weight.shape != scores.shape[1:]):
-        shapes = [tuple(x.shape) for x in (input, target, weight) if x is not None]
-        raise RuntimeError(f"multi_margin_loss: expected a target for each row and a weight for each class: {shapes}")
-    classes = target.reshape(-1, 1)
-    hinges = (margin - scores.gather(1, classes) + scores).relu().scatter(1, classes, 0)
-    losses = hinges.pow(p).mean(1) * (1 if weight is None else weight[classes.squeeze(1)])
-    return _reduced(losses if target.dim() else losses.squeeze(0), reduction)
+    """Connectionist temporal classification. Lengths that are tensors may change without a new trace."""
+    lengths = (
+        x if isinstance(x, Tensor) else sorus.tensor(x, device=log_probs.device)
+        for x in (input_lengths, target_lengths)
+    )
+    return sorus._C.ops._ctc_loss(log_probs, targets, *lengths, blank, reduction, zero_infinity)
 
 
 def triplet_margin_with_distance_loss(

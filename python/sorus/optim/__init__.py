@@ -1,7 +1,19 @@
 """Optimizers and learning-rate schedulers."""
 
 from sorus.optim import lr_scheduler
-from sorus.optim.fused import SGD, Adam, AdamW, RMSprop
+from sorus.optim.fused import SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, NAdam, RAdam, RMSprop
 from sorus.optim.optimizer import Optimizer
 
-__all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "lr_scheduler"]
+__all__ = [
+    "SGD",
+    "Adadelta",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "NAdam",
+    "Optimizer",
+    "RAdam",
+    "RMSprop",
+    "lr_scheduler",
+]

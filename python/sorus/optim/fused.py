@@ -13,11 +13,21 @@ import sorus
 from sorus import Tensor
 from sorus.optim.optimizer import Group, Optimizer, ParamsT
 
-_NON_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "alpha")
+_NON_NEGATIVE = (
+    "lr",
+    "eps",
+    "weight_decay",
+    "momentum",
+    "alpha",
+    "lr_decay",
+    "initial_accumulator_value",
+    "rho",
+    "momentum_decay",
+)
 
 
 class _FusedOptimizer(Optimizer):
-    """A step does the same work every time, and reads no tensor: state starts as zeros, and "step" is a tensor."""
+    """A step does the same work every time, and reads no tensor: state is made up front, and "step" is a tensor."""
 
     def _state_names(self, group: Group) -> tuple[str | None, ...]:
         """The state lists that `_update` takes, with None for one that these options do not need."""
@@ -25,6 +35,9 @@ class _FusedOptimizer(Optimizer):
 
     def _update(self, group: Group, *lists: Sequence[Tensor]) -> None:
         raise NotImplementedError
+
+    def _new_state(self, name: str, param: Tensor) -> Tensor:
+        return sorus.zeros_like(param)
 
     def _check_options(self, options: Group) -> None:
         name = type(self).__name__
@@ -50,7 +63,7 @@ class _FusedOptimizer(Optimizer):
             for name, value in list(entries.items()):
                 if value is None:
                     del entries[name]
-                elif name == "step":
+                elif name in ("step", "mu_product"):
                     entries[name] = sorus.as_tensor(value, dtype=sorus.float32, device=param.device).reshape(())
 
     def _is_temporary(self) -> bool:
@@ -70,7 +83,7 @@ class _FusedOptimizer(Optimizer):
                 for param, state in zip(params, states, strict=True):
                     if "step" in names and "step" not in state:  # SGD may have been under way without counting
                         state["step"] = sorus.full((), 1 if state else 0, dtype=sorus.float32, device=param.device)
-                    state.update({name: sorus.zeros_like(param) for name in names if name and name not in state})
+                    state.update({name: self._new_state(name, param) for name in names if name and name not in state})
         return self._state_lists(params, names)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -207,3 +220,120 @@ class RMSprop(_FusedOptimizer):
             momentum=group["momentum"],
             maximize=group["maximize"],
         )
+
+
+def _options(group: Group, *more: str) -> Group:
+    """The keywords of an update."""
+    options = {name: group[name] for name in ("weight_decay", "maximize", "eps", *more)}
+    if "betas" in options:
+        options["beta1"], options["beta2"] = options.pop("betas")
+    return options | {"lr": float(group["lr"])}
+
+
+class Adagrad(_FusedOptimizer):
+    def __init__(
+        self, params: ParamsT, lr: float = 1e-2, lr_decay: float = 0, weight_decay: float = 0,
+        initial_accumulator_value: float = 0, eps: float = 1e-10, foreach: bool | None = None, *,
+        maximize: bool = False, differentiable: bool = False, fused: bool | None = None,
+    ) -> None:  # fmt: skip
+        defaults = {
+            "lr": lr, "lr_decay": lr_decay, "eps": eps, "weight_decay": weight_decay,
+            "initial_accumulator_value": initial_accumulator_value, "foreach": foreach, "maximize": maximize,
+            "differentiable": differentiable, "fused": fused,
+        }  # fmt: skip
+        super().__init__(params, defaults)
+        for group in self.param_groups:  # PyTorch's Adagrad has its state from the start, and loads none without it
+            self._state_lists(group["params"], self._state_names(group))
+
+    def _state_names(self, group: Group) -> tuple[str | None, ...]:
+        return "sum", "step"
+
+    def _new_state(self, name: str, param: Tensor) -> Tensor:
+        return sorus.full_like(param, self.defaults["initial_accumulator_value"])
+
+    def _update(self, group: Group, *lists: Sequence[Tensor]) -> None:
+        sorus._C.ops._adagrad_update(*lists, **_options(group, "lr_decay"))
+
+
+class Adadelta(_FusedOptimizer):
+    def __init__(
+        self, params: ParamsT, lr: float = 1.0, rho: float = 0.9, eps: float = 1e-6, weight_decay: float = 0,
+        foreach: bool | None = None, *, capturable: bool = False, maximize: bool = False, differentiable: bool = False,
+    ) -> None:  # fmt: skip
+        if rho > 1:
+            raise ValueError(f"Adadelta: rho must be at most 1, but is {rho}")
+        defaults = {
+            "lr": lr, "rho": rho, "eps": eps, "weight_decay": weight_decay, "maximize": maximize,
+            "capturable": capturable, "foreach": foreach, "differentiable": differentiable,
+        }  # fmt: skip
+        super().__init__(params, defaults)
+
+    def _state_names(self, group: Group) -> tuple[str | None, ...]:
+        return "square_avg", "acc_delta", "step"
+
+    def _update(self, group: Group, *lists: Sequence[Tensor]) -> None:
+        sorus._C.ops._adadelta_update(*lists, **_options(group, "rho"))
+
+
+class Adamax(_FusedOptimizer):
+    def __init__(
+        self, params: ParamsT, lr: float = 2e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8,
+        weight_decay: float = 0, foreach: bool | None = None, *, maximize: bool = False, differentiable: bool = False,
+        capturable: bool = False,
+    ) -> None:  # fmt: skip
+        defaults = {
+            "lr": lr, "betas": tuple(betas), "eps": eps, "weight_decay": weight_decay, "foreach": foreach,
+            "maximize": maximize, "differentiable": differentiable, "capturable": capturable,
+        }  # fmt: skip
+        super().__init__(params, defaults)
+
+    def _state_names(self, group: Group) -> tuple[str | None, ...]:
+        return "exp_avg", "exp_inf", "step"
+
+    def _update(self, group: Group, *lists: Sequence[Tensor]) -> None:
+        sorus._C.ops._adamax_update(*lists, **_options(group, "betas"))
+
+
+class NAdam(_FusedOptimizer):
+    def __init__(
+        self, params: ParamsT, lr: float = 2e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8,
+        weight_decay: float = 0, momentum_decay: float = 4e-3, decoupled_weight_decay: bool = False, *,
+        foreach: bool | None = None, maximize: bool = False, capturable: bool = False, differentiable: bool = False,
+    ) -> None:  # fmt: skip
+        defaults = {
+            "lr": lr, "betas": tuple(betas), "eps": eps, "weight_decay": weight_decay, "momentum_decay": momentum_decay,
+            "decoupled_weight_decay": decoupled_weight_decay, "maximize": maximize, "foreach": foreach,
+            "capturable": capturable, "differentiable": differentiable,
+        }  # fmt: skip
+        super().__init__(params, defaults)
+
+    def _state_names(self, group: Group) -> tuple[str | None, ...]:
+        return "exp_avg", "exp_avg_sq", "mu_product", "step"
+
+    def _new_state(self, name: str, param: Tensor) -> Tensor:
+        if name == "mu_product":
+            return sorus.ones((), dtype=sorus.float32, device=param.device)
+        return super()._new_state(name, param)
+
+    def _update(self, group: Group, *lists: Sequence[Tensor]) -> None:
+        sorus._C.ops._nadam_update(*lists, **_options(group, "betas", "decoupled_weight_decay", "momentum_decay"))
+
+
+class RAdam(_FusedOptimizer):
+    def __init__(
+        self, params: ParamsT, lr: float = 1e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8,
+        weight_decay: float = 0, decoupled_weight_decay: bool = False, *, foreach: bool | None = None,
+        maximize: bool = False, capturable: bool = False, differentiable: bool = False,
+    ) -> None:  # fmt: skip
+        defaults = {
+            "lr": lr, "betas": tuple(betas), "eps": eps, "weight_decay": weight_decay, "maximize": maximize,
+            "foreach": foreach, "capturable": capturable, "decoupled_weight_decay": decoupled_weight_decay,
+            "differentiable": differentiable,
+        }  # fmt: skip
+        super().__init__(params, defaults)
+
+    def _state_names(self, group: Group) -> tuple[str | None, ...]:
+        return "exp_avg", "exp_avg_sq", "step"
+
+    def _update(self, group: Group, *lists: Sequence[Tensor]) -> None:
+        sorus._C.ops._radam_update(*lists, **_options(group, "betas", "decoupled_weight_decay"))

@@ -31,7 +31,7 @@ required = _Required()
 def _copied_for(param: Tensor, key: object, value: Any) -> Any:
     """A copy of saved state, on the parameter's device and in its floating-point dtype."""
     if isinstance(value, Tensor):
-        follows = key != "step" and param.is_floating_point() and value.is_floating_point()
+        follows = key not in ("step", "mu_product") and param.is_floating_point() and value.is_floating_point()
         return value.detach().to(device=param.device, dtype=param.dtype if follows else value.dtype, copy=True)
     if isinstance(value, dict):
         return {name: _copied_for(param, name, part) for name, part in value.items()}

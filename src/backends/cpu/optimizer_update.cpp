@@ -37,25 +37,75 @@ UpdateFactors sgd_factors(std::span<const Scalar> scalars, double step) {
   return factors;
 }
 
-UpdateFactors adam_factors(std::span<const Scalar> scalars, double step) {
+/// Takes the second moment's decay from scalar `first`, and epsilon from the next.
+UpdateFactors square_factors(std::span<const Scalar> scalars, size_t first) {
   UpdateFactors factors = shared_factors(scalars);
-  if (scalars[6].to_bool()) factors.shrink = 1 - factors.rate * std::exchange(factors.decay, 0);
-  factors.momentum = scalars[3].to_double();
-  factors.mean_weight = 1 - factors.momentum;
-  factors.square_keep = scalars[4].to_double();
-  factors.rate /= 1 - std::pow(factors.momentum, step);
-  factors.root_scale = 1 / std::sqrt(1 - std::pow(factors.square_keep, step));
-  factors.eps = scalars[5].to_double();
+  factors.square_keep = scalars[first].to_double();
+  factors.square_weight = 1 - factors.square_keep;
+  factors.eps = scalars[first + 1].to_double();
   factors.flush = factors.eps >= kEpsHidingSubnormals;
   return factors;
 }
 
+UpdateFactors adamax_factors(std::span<const Scalar> scalars, double step) {
+  UpdateFactors factors = square_factors(scalars, 4);
+  factors.momentum = scalars[3].to_double();
+  factors.mean_weight = 1 - factors.momentum;
+  factors.rate /= 1 - std::pow(factors.momentum, step);
+  return factors;
+}
+
+UpdateFactors adam_factors(std::span<const Scalar> scalars, double step) {
+  UpdateFactors factors = adamax_factors(scalars, step);
+  if (scalars[6].to_bool()) factors.shrink = 1 - scalars[0].to_double() * std::exchange(factors.decay, 0);
+  factors.root_scale = 1 / std::sqrt(1 - std::pow(factors.square_keep, step));
+  return factors;
+}
+
+/// Until the second moment rests on enough samples, the first alone sets the step.
+UpdateFactors radam_factors(std::span<const Scalar> scalars, double step) {
+  UpdateFactors factors = adam_factors(scalars, step);
+  const double kept = std::pow(factors.square_keep, step), most = 2 / factors.square_weight - 1;
+  const double samples = most - 2 * step * kept / (1 - kept);
+  if (samples > 5) {
+    factors.rate *= std::sqrt((samples - 4) * (samples - 2) * most / ((most - 4) * (most - 2) * samples));
+    factors.eps *= factors.root_scale;
+  } else {
+    factors.root_scale = 0;
+    factors.eps = 1;
+  }
+  return factors;
+}
+
+/// `product` is that of the earlier steps' momenta, and takes in this one's.
+UpdateFactors nadam_factors(std::span<const Scalar> scalars, double step, double& product) {
+  UpdateFactors factors = adam_factors(scalars, step);
+  const auto momentum = [&](double at) {
+    return factors.momentum * (1 - std::pow(0.96, at * scalars[7].to_double()) / 2);
+  };
+  product *= momentum(step);
+  const double of_gradient = (1 - momentum(step)) / (1 - product);
+  const double of_mean = momentum(step + 1) / (1 - product * momentum(step + 1));
+  // Without momentum, the first moment is the gradient.
+  factors.rate = scalars[0].to_double() * (of_mean == 0 ? of_gradient : of_mean);
+  factors.nesterov = of_mean != 0;
+  factors.lookahead = factors.nesterov ? of_gradient / of_mean : 0;
+  return factors;
+}
+
+UpdateFactors adadelta_factors(std::span<const Scalar> scalars, double /*step*/) { return square_factors(scalars, 3); }
+
 UpdateFactors rmsprop_factors(std::span<const Scalar> scalars, double /*step*/) {
-  UpdateFactors factors = shared_factors(scalars);
-  factors.square_keep = scalars[3].to_double();
-  factors.eps = scalars[4].to_double();
+  UpdateFactors factors = square_factors(scalars, 3);
   factors.momentum = scalars[5].to_double();
-  factors.flush = factors.eps >= kEpsHidingSubnormals;
+  return factors;
+}
+
+/// RMSprop that forgets nothing.
+UpdateFactors adagrad_factors(std::span<const Scalar> scalars, double step) {
+  UpdateFactors factors = square_factors(scalars, 3);
+  factors.square_keep = factors.square_weight = 1;
+  factors.rate /= 1 + (step - 1) * scalars[3].to_double();
   return factors;
 }
 
@@ -91,7 +141,18 @@ class UpdateKernel final : public Kernel {
   }
 
   void launch(const Launch& launch) const override {
-    const UpdateFactors factors = make_factors_(launch.scalars, advance_step(launch.outputs[prim::kUpdateStep]));
+    update(launch, make_factors_(launch.scalars, advance_step(launch)));
+  }
+
+  double advance_step(const Launch& launch) const {
+    void* address = launch.outputs[prim::kUpdateStep];
+    if (!address) return 0;
+    const double step = load_element(address, step_dtype_).to_double() + 1;
+    store_element(address, step_dtype_, step);
+    return step;
+  }
+
+  void update(const Launch& launch, const UpdateFactors& factors) const {
     parallel_for(walk_.numel(), kGrain, [&](int64_t begin, int64_t end) {
       walk_.for_each_run(begin, end, [&](const int64_t* offsets, int64_t count) {
         void* run[kOperands];
@@ -113,13 +174,6 @@ class UpdateKernel final : public Kernel {
     int64_t width = 0;
     int64_t stride = 0;
   };
-
-  double advance_step(void* address) const {
-    if (!address) return 0;
-    const double step = load_element(address, step_dtype_).to_double() + 1;
-    store_element(address, step_dtype_, step);
-    return step;
-  }
 
   /// Serves narrow dtypes, strided operands and the tail of a run.
   void update_through_tiles(const UpdateFactors& factors, void* const* run, int64_t start, int64_t count) const {
@@ -156,9 +210,25 @@ KernelPtr prepare(const Signature& signature) {
   return std::make_unique<UpdateKernel>(signature, rule, make_factors);
 }
 
+KernelPtr prepare_nadam(const Signature& signature) {
+  Signature adam = signature;
+  const DType dtype = std::exchange(adam.outputs[prim::kUpdateStates], Layout::absent()).dtype;
+  return make_kernel({}, [dtype, kernel = UpdateKernel(adam, &UpdateLoops::adam, nullptr)](const Launch& launch) {
+    void* address = launch.outputs[prim::kUpdateStates];
+    double product = load_element(address, dtype).to_double();
+    kernel.update(launch, nadam_factors(launch.scalars, kernel.advance_step(launch), product));
+    store_element(address, dtype, product);
+  });
+}
+
 const Registration kSgd(prim::sgd_update, prepare<&UpdateLoops::sgd, sgd_factors>);
 const Registration kAdam(prim::adam_update, prepare<&UpdateLoops::adam, adam_factors>);
 const Registration kRmsprop(prim::rmsprop_update, prepare<&UpdateLoops::rmsprop, rmsprop_factors>);
+const Registration kAdagrad(prim::adagrad_update, prepare<&UpdateLoops::rmsprop, adagrad_factors>);
+const Registration kAdadelta(prim::adadelta_update, prepare<&UpdateLoops::adadelta, adadelta_factors>);
+const Registration kAdamax(prim::adamax_update, prepare<&UpdateLoops::adamax, adamax_factors>);
+const Registration kRadam(prim::radam_update, prepare<&UpdateLoops::adam, radam_factors>);
+const Registration kNadam(prim::nadam_update, prepare_nadam);
 
 }  // namespace
 }  // namespace sorus::cpu

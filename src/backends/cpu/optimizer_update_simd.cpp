@@ -83,8 +83,10 @@ void adam(const UpdateFactors& factors, void* const* operands, int64_t count) {
   const auto mean_keep = at.splat(factors.momentum);
   const auto mean_weight = at.splat(factors.mean_weight);
   const auto square_keep = at.splat(factors.square_keep);
-  const auto square_weight = at.splat(1 - factors.square_keep);
+  const auto square_weight = at.splat(factors.square_weight);
   const auto root_scale = at.splat(factors.root_scale);
+  const auto lookahead = at.splat(factors.lookahead);
+  const bool nesterov = factors.nesterov;
   const auto eps = at.splat(factors.eps);
   for (int64_t i = 0; i < count; i += at.lanes()) {
     const auto parameter = at.parameter(i);
@@ -98,7 +100,8 @@ void adam(const UpdateFactors& factors, void* const* operands, int64_t count) {
       const auto largest = at.state(2, i);  // compared so that a NaN in `square` wins
       square = at.set_state(2, i, hn::IfThenElse(hn::Lt(square, largest), largest, square));
     }
-    const auto direction = hn::Div(mean, hn::MulAdd(hn::Sqrt(square), root_scale, eps));
+    const auto ahead = nesterov ? hn::MulAdd(gradient, lookahead, mean) : mean;
+    const auto direction = hn::Div(ahead, hn::MulAdd(hn::Sqrt(square), root_scale, eps));
     at.set_parameter(i, hn::NegMulAdd(direction, rate, hn::Mul(parameter, shrink)));
   }
 }
@@ -109,7 +112,7 @@ void rmsprop(const UpdateFactors& factors, void* const* operands, int64_t count)
   const auto rate = at.splat(factors.rate);
   const auto momentum = at.splat(factors.momentum);
   const auto keep = at.splat(factors.square_keep);
-  const auto weight = at.splat(1 - factors.square_keep);
+  const auto weight = at.splat(factors.square_weight);
   const auto eps = at.splat(factors.eps);
   for (int64_t i = 0; i < count; i += at.lanes()) {
     const auto parameter = at.parameter(i);
@@ -127,9 +130,46 @@ void rmsprop(const UpdateFactors& factors, void* const* operands, int64_t count)
   }
 }
 
+template <class T>
+void adadelta(const UpdateFactors& factors, void* const* operands, int64_t count) {
+  const Operands<T> at(factors, operands);
+  const auto rate = at.splat(factors.rate);
+  const auto keep = at.splat(factors.square_keep);
+  const auto weight = at.splat(factors.square_weight);
+  const auto eps = at.splat(factors.eps);
+  for (int64_t i = 0; i < count; i += at.lanes()) {
+    const auto parameter = at.parameter(i);
+    const auto gradient = at.gradient(i, parameter);
+    const auto moves = at.state(1, i);
+    const auto square =
+        at.set_state(0, i, hn::MulAdd(hn::Mul(gradient, weight), gradient, hn::Mul(at.state(0, i), keep)));
+    const auto move = hn::Mul(hn::Sqrt(hn::Div(hn::Add(moves, eps), hn::Add(square, eps))), gradient);
+    at.set_state(1, i, hn::MulAdd(hn::Mul(move, weight), move, hn::Mul(moves, keep)));
+    at.set_parameter(i, hn::NegMulAdd(move, rate, parameter));
+  }
+}
+
+template <class T>
+void adamax(const UpdateFactors& factors, void* const* operands, int64_t count) {
+  const Operands<T> at(factors, operands);
+  const auto rate = at.splat(factors.rate);
+  const auto mean_keep = at.splat(factors.momentum);
+  const auto mean_weight = at.splat(factors.mean_weight);
+  const auto peak_keep = at.splat(factors.square_keep);
+  const auto eps = at.splat(factors.eps);
+  for (int64_t i = 0; i < count; i += at.lanes()) {
+    const auto parameter = at.parameter(i);
+    const auto gradient = at.gradient(i, parameter);
+    const auto old_peak = hn::Mul(at.state(1, i), peak_keep), size = hn::Add(hn::Abs(gradient), eps);
+    const auto mean = at.set_state(0, i, hn::MulAdd(gradient, mean_weight, hn::Mul(at.state(0, i), mean_keep)));
+    const auto peak = at.set_state(1, i, hn::IfThenElse(hn::Lt(size, old_peak), old_peak, size));
+    at.set_parameter(i, hn::NegMulAdd(hn::Div(mean, peak), rate, parameter));
+  }
+}
+
 UpdateLoops loops_for(DType dtype) {
-  if (dtype == DType::Float64) return {sgd<double>, adam<double>, rmsprop<double>};
-  return {sgd<float>, adam<float>, rmsprop<float>};
+  if (dtype == DType::Float64) return {sgd<double>, adam<double>, rmsprop<double>, adadelta<double>, adamax<double>};
+  return {sgd<float>, adam<float>, rmsprop<float>, adadelta<float>, adamax<float>};
 }
 
 }  // namespace

@@ -16,10 +16,12 @@ struct UpdateFactors {
   double decay = 0;   ///< The share of the parameter that is added to the gradient.
   double shrink = 1;  ///< Multiplies the parameter: decoupled decay.
   double rate = 0;
-  double momentum = 0;     ///< What the first moment keeps,
-  double mean_weight = 1;  ///< and the weight of the gradient in it.
-  double square_keep = 0;  ///< What the second moment keeps.
-  double root_scale = 1;   ///< Multiplies the second moment's root: the bias correction.
+  double momentum = 0;       ///< What the first moment keeps,
+  double mean_weight = 1;    ///< and the weight of the gradient in it.
+  double square_keep = 0;    ///< What the second moment keeps,
+  double square_weight = 1;  ///< and the weight of the squared gradient in it.
+  double lookahead = 0;      ///< With `nesterov`, the weight of the gradient beside Adam's first moment.
+  double root_scale = 1;     ///< Multiplies the second moment's root: the bias correction.
   double eps = 0;
   bool nesterov = false;
   /// Whether subnormal moments become zero. A moment that gets no gradient would otherwise decay into that range and
@@ -34,6 +36,8 @@ struct UpdateLoops {
   UpdateLoop sgd;
   UpdateLoop adam;
   UpdateLoop rmsprop;
+  UpdateLoop adadelta;
+  UpdateLoop adamax;
 };
 
 UpdateLoops update_loops(DType dtype);

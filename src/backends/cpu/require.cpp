@@ -10,15 +10,17 @@ namespace sorus::cpu {
 namespace {
 
 KernelPtr prepare_require(const Signature& signature) {
-  const std::string expectation = signature.attributes.as<prim::RequireAttributes>().expectation;
+  const auto attributes = signature.attributes.as<prim::RequireAttributes>();
   const Layout flags = signature.inputs[0], values = signature.inputs[1];
 
   return make_kernel({}, [=](const Launch& launch) {
     *launch.output<bool>(0) = true;
     const auto* first = launch.input(0);
     const int64_t place = std::find(first, first + flags.numel(), 0) - first;
-    SORUS_CHECK_AS(ValueError, place == flags.numel(), "{}, but got {}", expectation,
-                   load_element(launch.input(1) + place * element_size(values.dtype), values.dtype));
+    if (place == flags.numel()) return;
+    const Scalar value = load_element(launch.input(1) + place * element_size(values.dtype), values.dtype);
+    if (attributes.is_value_error) fail<ValueError>("{}, but got {}", {attributes.expectation, value});
+    fail("{}, but got {}", {attributes.expectation, value});
   });
 }
 

@@ -192,10 +192,15 @@ std::unique_ptr<optim::Optimizer> in_two_groups(const Tensors& params) {
 io::Value run_optimizer(const std::string& /*name*/, const io::Value& request) {
   const Tensors params = tensors_of(request.at("params"));
   const std::string& kind = request.at("kind").as_string();
-  const auto optimizer = kind == "SGD"     ? in_two_groups<optim::SGD>(params)
-                         : kind == "Adam"  ? in_two_groups<optim::Adam>(params)
-                         : kind == "AdamW" ? in_two_groups<optim::AdamW>(params)
-                                           : in_two_groups<optim::RMSprop>(params);
+  const auto optimizer = kind == "SGD"        ? in_two_groups<optim::SGD>(params)
+                         : kind == "Adam"     ? in_two_groups<optim::Adam>(params)
+                         : kind == "AdamW"    ? in_two_groups<optim::AdamW>(params)
+                         : kind == "Adagrad"  ? in_two_groups<optim::Adagrad>(params)
+                         : kind == "Adadelta" ? in_two_groups<optim::Adadelta>(params)
+                         : kind == "Adamax"   ? in_two_groups<optim::Adamax>(params)
+                         : kind == "NAdam"    ? in_two_groups<optim::NAdam>(params)
+                         : kind == "RAdam"    ? in_two_groups<optim::RAdam>(params)
+                                              : in_two_groups<optim::RMSprop>(params);
   const io::Dict defaults = optimizer->state_dict();
   optimizer->load_state_dict(request.at("state").as_dict());
   for (const io::Value& step : request.at("grads").as_list()) {

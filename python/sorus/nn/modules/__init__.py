@@ -3,12 +3,14 @@
 from typing import TYPE_CHECKING
 
 from sorus.nn.modules.activation import *  # noqa: F403
+from sorus.nn.modules.adaptive import *  # noqa: F403
 from sorus.nn.modules.attention import *  # noqa: F403
 from sorus.nn.modules.batchnorm import *  # noqa: F403
 from sorus.nn.modules.container import *  # noqa: F403
 from sorus.nn.modules.conv import *  # noqa: F403
 from sorus.nn.modules.distance import *  # noqa: F403
 from sorus.nn.modules.dropout import *  # noqa: F403
+from sorus.nn.modules.lazy import *  # noqa: F403
 from sorus.nn.modules.linear import *  # noqa: F403
 from sorus.nn.modules.loss import *  # noqa: F403
 from sorus.nn.modules.module import *  # noqa: F403

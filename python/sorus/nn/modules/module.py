@@ -41,6 +41,7 @@ class Module:
     _modules: dict[str, Any]
     _non_persistent_buffers_set: set[str]
     _has_had_hooks = False
+    _computed: Mapping[str, Any] = {}
 
     def __init__(self) -> None:
         self.__dict__.update(
@@ -104,7 +105,15 @@ class Module:
                 return kind
         return None
 
+    def _compute(self, name: str, rule: Any) -> None:
+        """Makes `rule.get` and `rule.set` stand for an attribute, as a property would. None undoes that."""
+        rules = {**self._computed, name: rule}
+        self._computed = {key: value for key, value in rules.items() if value is not None}
+
     def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._computed:
+            self._computed[name].set(self, name, value)
+            return
         held = self._kind_of(name)
         if isinstance(value, Parameter) or held == "_parameters":
             kind = "_parameters"
@@ -135,6 +144,8 @@ class Module:
     def __getattr__(self, name: str) -> Any:
         if kind := self._kind_of(name):
             return self.__dict__[kind][name]
+        if name in self._computed:
+            return self._computed[name].get(self, name)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __delattr__(self, name: str) -> None:

@@ -50,7 +50,7 @@ class _Layer(Module):
         parts = []
         for position, name in enumerate(self._settings):
             value = getattr(self, name)
-            if name in self._parameters:
+            if name in self._parameters or name in self._computed:
                 value = value is not None
             if name not in self._hidden and not (name in self._usual and self._is_usual(name, value)):
                 parts.append(f"{value}" if position < self._unnamed else f"{name}={value}")

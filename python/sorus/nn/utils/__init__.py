@@ -1,10 +1,13 @@
-"""Gradient clipping, parameters as one vector, and sequences of different lengths."""
+"""Gradient clipping, normalised and parametrized weights, and sequences of different lengths."""
 
-from sorus.nn.utils import rnn
+from sorus.nn.utils import parametrizations, parametrize, rnn
+from sorus.nn.utils._norms import remove_spectral_norm, remove_weight_norm, spectral_norm, weight_norm
 from sorus.nn.utils.clip_grad import clip_grad_norm_, clip_grad_value_, clip_grads_with_norm_, get_total_norm
 from sorus.nn.utils.convert_parameters import parameters_to_vector, vector_to_parameters
+from sorus.nn.utils.init import skip_init
 
 __all__ = [
-    "clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm", "parameters_to_vector", "rnn",
-    "vector_to_parameters",
+    "clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm", "parameters_to_vector",
+    "parametrizations", "parametrize", "remove_spectral_norm", "remove_weight_norm", "rnn", "skip_init",
+    "spectral_norm", "vector_to_parameters", "weight_norm",
 ]  # fmt: skip

@@ -11,18 +11,48 @@ import sorus
 from sorus import Tensor
 
 
-class PackedSequence(NamedTuple):
-    """The elements step by step, longest sequence first. `batch_sizes` counts the sequences that reach each step."""
-
+class _Fields(NamedTuple):
     data: Tensor
     batch_sizes: Tensor
     sorted_indices: Tensor | None = None
     unsorted_indices: Tensor | None = None
 
+
+class PackedSequence(_Fields):
+    """The elements step by step, longest sequence first. `batch_sizes` counts the sequences that reach each step."""
+
+    __slots__ = ()
+
+    def __new__(
+        cls, data: Tensor, batch_sizes: Tensor, sorted_indices: Tensor | None = None,
+        unsorted_indices: Tensor | None = None,
+    ) -> PackedSequence:  # fmt: skip
+        inverse = invert_permutation(sorted_indices) if unsorted_indices is None else unsorted_indices
+        return super().__new__(cls, data, batch_sizes, sorted_indices, inverse)
+
     def to(self, *args: Any, **kwargs: Any) -> PackedSequence:
         data = self.data.to(*args, **kwargs)
         order, inverse = (None if x is None else x.to(data.device) for x in self[2:])
         return PackedSequence(data, self.batch_sizes, order, inverse)
+
+    def cpu(self) -> PackedSequence:
+        return self.to("cpu")
+
+    def half(self) -> PackedSequence:
+        return self.to(sorus.float16)
+
+    def float(self) -> PackedSequence:
+        return self.to(sorus.float32)
+
+    def double(self) -> PackedSequence:
+        return self.to(sorus.float64)
+
+    def long(self) -> PackedSequence:
+        return self.to(sorus.int64)
+
+
+def invert_permutation(permutation: Tensor | None) -> Tensor | None:
+    return None if permutation is None else permutation.argsort()
 
 
 def _as_tensor(indices: np.ndarray, like: Tensor) -> Tensor:
@@ -47,8 +77,8 @@ def pack_padded_sequence(
     present = np.arange(sizes.max())[:, None] < sizes[order]
     step, rank = np.nonzero(present)
     data = input[_as_tensor(step, input), _as_tensor(order[rank], input)]
-    permutations = [] if enforce_sorted else [_as_tensor(order, input), _as_tensor(np.argsort(order), input)]
-    return PackedSequence(data, sorus.from_numpy(present.sum(1, dtype=np.int64)), *permutations)
+    permutation = None if enforce_sorted else _as_tensor(order, input)
+    return PackedSequence(data, sorus.from_numpy(present.sum(1, dtype=np.int64)), permutation)
 
 
 def pad_packed_sequence(
