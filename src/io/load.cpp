@@ -37,12 +37,12 @@ enum class Format : uint8_t { Safetensors, Zip, Pickle, Npy, Index };
 
 Format detect_format(const Source& source) {
   const std::string start = source.read_string(0, std::min<int64_t>(source.size(), 512));
+  // First, since the length in front of a safetensors header may begin with any bytes. It ends in zeros.
+  if (start.size() > 8 && start.compare(5, 4, "\0\0\0{", 4) == 0) return Format::Safetensors;
   if (start.starts_with(kNpyMagic)) return Format::Npy;
   if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) return Format::Zip;
-  // The length in front of a safetensors header may begin with any byte, but it ends in zeros.
   const size_t first = start.find_first_not_of(" \t\r\n", start.starts_with("\xEF\xBB\xBF") ? 3 : 0);
-  if (first != start.npos && start[first] == '{' && start.find('\0') >= 8) return Format::Index;
-  if (start.size() > 8 && start[8] == '{') return Format::Safetensors;
+  if (first != start.npos && start[first] == '{' && start.find('\0') == start.npos) return Format::Index;
   if (start.starts_with('\x80')) return Format::Pickle;
   fail_unknown_format(start);
 }

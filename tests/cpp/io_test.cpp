@@ -1,6 +1,7 @@
 #include "sorus/io.h"
 
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include <cstring>
 #include <random>
@@ -44,6 +45,22 @@ TEST(Files, ValuesComeBack) {
   EXPECT_TRUE(loaded.at("model").at("tied").as_tensor().is_same(loaded.at("model").at("weight").as_tensor()));
   EXPECT_TRUE(equal(loaded.at("model").at("mask").as_tensor(), sample().at("model").at("mask").as_tensor()));
   EXPECT_EQ(loaded.at(3).as_list()[3].get_if<BigInteger>()->digits, "18446744073709551615");
+}
+
+TEST(Files, OverlappingRangesOfAMappingNeverAlias) {
+  const std::string path = testing::TempDir() + "sorus_overlap_" + std::to_string(::getpid()) + ".npy";
+  const Tensor values = arange(20'000.0);
+  save_npy(values, path);
+  FileSource file("test", path);
+  file.map_tensors(true);
+  const int64_t start = file.size() - 20'000 * int64_t{sizeof(float)};
+  const Tensor first = file.read_tensor(DType::Float32, {15'000}, start);
+  const Tensor second = file.read_tensor(DType::Float32, {15'000}, start + 5'000 * int64_t{sizeof(float)});
+  zero_(first);
+  EXPECT_TRUE(equal(second, narrow(values, 0, 5'000, 15'000)));
+  EXPECT_TRUE(equal(load(path).as_tensor(), values));
+  EXPECT_THROW(file.read_tensor(DType::Float32, {20'001}, start), Error);
+  ::unlink(path.c_str());
 }
 
 TEST(Files, NothingIsWrittenThatCannotBeRead) {

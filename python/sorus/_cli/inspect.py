@@ -64,7 +64,7 @@ def value_fields(value: ValueInfo) -> dict[str, Any]:
 def describe_model(info: ModelInfo) -> list[str]:
     opsets = ", ".join(f"{domain or 'ai.onnx'} {version}" for domain, version in info.opsets.items())
     facts = [("producer", info.producer), ("IR version", info.ir_version), ("opsets", opsets)]
-    facts += [("initializers", f"{info.weight_count} ({format_bytes(info.weight_bytes)})")]
+    facts += [("weights", f"{info.weight_count:,} elements ({format_bytes(info.weight_bytes)})")]
     facts += [(key, shortened(value)) for key, value in info.metadata.items()]
     ops = sorted(info.op_counts.items(), key=lambda item: -item[1])
     return [
