@@ -278,11 +278,11 @@ class Lowering {
     lower_nodes(function.nodes, scope, depth + 1, body);
 
     // An output that is an input, a constant or an earlier output has a slot already.
+    const std::set<Slot> input_slots(inputs.begin(), inputs.end());
     for (size_t index = 0; index < outputs.size(); ++index) {
       const Slot slot = scope.find(function.outputs[index]);
-      const bool is_input = std::ranges::find(inputs, slot) != inputs.end();
-      if (outputs[index] == kNoSlot || (outputs[index] == slot && !is_input)) continue;
-      spend(16 + inputs.size());
+      if (outputs[index] == kNoSlot || (outputs[index] == slot && !input_slots.contains(slot))) continue;
+      spend(16);
       const NodeProto& node = result.resolved_nodes.emplace_back(
           NodeProto{.op_type = "Identity", .inputs = {"input"}, .outputs = {call.outputs[index]}, .name = call.name});
       body.steps.push_back(

@@ -52,16 +52,16 @@ class Results {
     for (const Value& item : value.items()) reserve(item);
   }
 
-  io::Value hand_over(const Value& value, bool is_constant) {
-    is_constant = is_constant || value.is_constant;
+  io::Value hand_over(const Value& value) {
     if (value.is_nothing()) return {};
     if (value.is_sequence()) {
       io::List items;
-      for (const Value& item : value.items()) items.push_back(hand_over(item, is_constant));
+      for (const Value& item : value.items()) items.push_back(hand_over(item));
       return items;
     }
     const Tensor& tensor = value.tensor();
-    const bool is_free = !is_constant && tensor.is_contiguous() && taken_.insert(impl(tensor).storage.get()).second;
+    const Storage& storage = *impl(tensor).storage;
+    const bool is_free = !storage.read_only && tensor.is_contiguous() && taken_.insert(&storage).second;
     return is_free ? tensor : clone(tensor, MemoryFormat::Contiguous);
   }
 
@@ -195,7 +195,7 @@ io::List Program::run(const io::List& positional, const io::Dict& named, TensorL
     Results results;
     for (const Value& value : frame) results.reserve(value);
     io::List outputs;
-    for (const Value& value : run_body(lowered_.main, frame)) outputs.push_back(results.hand_over(value, false));
+    for (const Value& value : run_body(lowered_.main, frame)) outputs.push_back(results.hand_over(value));
     return outputs;
   } catch (...) {
     rethrow_in("onnx");

@@ -49,6 +49,11 @@ def test_a_weight_in_a_branch_is_trained(wrap):
     assert sorus.equal(sorus.rand(2), drawn)
 
 
+def test_a_constant_from_a_branch_belongs_to_the_caller():
+    (y,) = load(sorted_if("Shape(x)"))(sorus.tensor(False), sorus.ones(2))
+    assert y.add_(1).tolist() == [3]
+
+
 @pytest.mark.parametrize("length", [1, 3])
 def test_a_branch_on_a_shape_is_decided_while_tracing(length):
     model = parse("""g (float[n] x) => (float[m] y) <int64 one = {1}> {

@@ -70,6 +70,34 @@ def test_what_is_not_attention_runs_as_written():
     assert "attention" not in check(model, Q, K, V, mask)
 
 
+@pytest.mark.parametrize("guard", [False, True])
+@pytest.mark.parametrize(("axis", "grown"), [(2, [2, 2, 3, 5, 4]), (1, [2, 3, 2, 5, 4])], ids=["grouped", "tiled"])
+def test_repeated_heads(axis, grown, guard):
+    model = parse(
+        f"""g (float[2, 6, 5, 4] q, float[2, 2, 5, 4] k, float[2, 2, 5, 4] v) => (float[2, 6, 5, 4] y) {{
+            k1 = Unsqueeze(k, axis) k2 = Expand(k1, grown) k3 = Reshape(k2, merged)
+            v1 = Unsqueeze(v, axis) v2 = Expand(v1, grown) v3 = Reshape(v2, merged)
+            kt = Transpose<perm = [0, 1, 3, 2]>(k3)
+            weighted = Mul(q, table)
+            s = MatMul(weighted, kt)
+            p = Softmax(s)
+            {"bad = IsNaN(p) w = Where(bad, zero, p)" if guard else "w = Identity(p)"}
+            y = MatMul(w, v3)
+        }}""",
+        axis=np.int64([axis]),
+        grown=np.int64(grown),
+        merged=np.int64([0, -1, 5, 4]),
+        zero=np.float32(0),
+    )
+    model.graph.node.insert(0, onnx.helper.make_node("Constant", [], ["table"], value_floats=[1.0, 2.0, 0.5, 1.0]))
+    v = V.copy()
+    v[0, 1, 2, 3] = np.nan
+    kernels = check(model, randn(2, 6, 5, 4), K, v)
+    assert "attention" in kernels and ("[2, 2, 5, 4]" in kernels.partition("attention")[2].splitlines()[0]) == (
+        axis == 2
+    )
+
+
 def norm(middle, axes="[-1]", exponent=2, **weights):
     return parse(
         f"""g (float[3, 4, 4] x) => (float[3, 4, 4] y) <float two = {{{exponent}}}, float eps = {{0.01}}> {{

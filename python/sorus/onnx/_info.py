@@ -51,7 +51,7 @@ class ModelInfo:
 
 
 def model_info(fields: dict[str, Any]) -> ModelInfo:
-    values = {kind: [ValueInfo(*value) for value in fields[kind]] for kind in ("inputs", "outputs")}
+    values: dict[str, Any] = {kind: [ValueInfo(*value) for value in fields[kind]] for kind in ("inputs", "outputs")}
     return ModelInfo(**(fields | values))
 
 

@@ -33,7 +33,7 @@ std::optional<Cubic> take_cubic(Match& match, Slot slot, Slot x) {
 Shortcut match_gelu(Match& match, const Coefficient& half, Slot x, Slot gate) {
   const Step* sum = match.take_sole_producer(gate, "Add");
   if (!sum || half.is_empty()) return {};
-  const Slot one = sum->inputs[match.is_constant(sum->inputs[0]) ? 0 : 1];
+  const Slot one = sum->inputs[match.is_number(sum->inputs[0]) ? 0 : 1];
   const Slot curved = other_input(*sum, one);
   const bool is_exact = match.producer(curved, "Erf") != nullptr;
   const Step* curve = match.take_sole_producer(curved, is_exact ? "Erf" : "Tanh");
@@ -64,7 +64,7 @@ Shortcut match_silu(Match& match, const Coefficient& coefficient, Slot x, Slot g
 }  // namespace
 
 Shortcut match_activation(Match& match, const Step& product) {
-  if (product.is("Div") && !match.is_constant(product.inputs[1])) return {};
+  if (product.is("Div") && !match.is_number(product.inputs[1])) return {};
   const auto [coefficient, factors] = match.product_of(product);
   if (factors.size() != 2) return {};
   for (const size_t x : {0, 1}) {

@@ -11,12 +11,11 @@
 #include "core/layout.h"
 #include "dispatch/recorder.h"
 #include "onnx/constants.h"
-#include "onnx/fusion/match.h"
+#include "onnx/fusion/heads.h"
 #include "sorus/ops/creation.h"
 #include "sorus/ops/pointwise.h"
 #include "sorus/ops/reduction.h"
 #include "sorus/ops/shape.h"
-#include "sorus/ops/view.h"
 
 namespace sorus::onnx {
 namespace {
@@ -31,28 +30,6 @@ struct Masking {
   bool keeps_where_true = true;
 };
 
-/// `reshape(transpose(reshape(key, merged)), split)`, by which an exporter swaps the last two dimensions.
-struct Swap {
-  Slot merged;
-  Slot split;
-
-  /// The key as the result has it, but for the swap; undefined if the steps do something else.
-  Tensor unswapped(const Frame& frame, const Tensor& key) const {
-    if (key.dim() < 3 || key.numel() == 0 || !frame[merged].is_constant || !frame[split].is_constant) return {};
-    const int64_t length = key.size(-2);
-    const int64_t features = key.size(-1);
-    const int64_t matrices = key.numel() / length / features;
-    const std::vector<int64_t> flat = read_ints(frame[merged]);
-    std::vector<int64_t> sizes = read_ints(frame[split]);
-    const bool fits =
-        (flat == std::vector<int64_t>{-1, length, features} || flat == std::vector{matrices, length, features}) &&
-        sizes.size() > 2 && IntList(sizes).last(2) == IntList{features, length} && std::ranges::min(sizes) > 0;
-    if (!fits) return {};
-    std::swap(sizes[sizes.size() - 2], sizes.back());
-    return reshape(key, sizes);
-  }
-};
-
 bool has_causal_form(const Tensor& mask, IntList scores) {
   if (mask.dim() < 2 || !(mask.sizes().last(2) == scores.last(2))) return false;
   const Tensor seen = tril(new_ones(mask, scores.last(2), {.dtype = DType::Bool}));
@@ -62,10 +39,8 @@ bool has_causal_form(const Tensor& mask, IntList scores) {
 
 struct Attention {
   Slot query = kNoSlot;
-  /// Transposed, unless there is a `swap`.
-  Slot key = kNoSlot;
-  Slot value = kNoSlot;
-  std::optional<Swap> swap = {};
+  Heads key = {};
+  Heads value = {};
   Coefficient scale = {};
   std::vector<Masking> maskings = {};
   int64_t axis = -1;
@@ -121,18 +96,16 @@ struct Attention {
 
   Tensor operator()(const Frame& frame) const {
     const Tensor& q = frame[query].tensor();
-    const Tensor& given = frame[key].tensor();
-    const Tensor& v = frame[value].tensor();
-    if (q.dim() < 2 || given.dim() < 2) return {};
-    const Tensor k = swap ? swap->unswapped(frame, given) : adjoint(given);
-    if (!k.defined() || k.dim() != q.dim() || v.dim() != q.dim()) return {};
+    const Tensor k = key.read(frame, q);
+    const Tensor v = value.read(frame, q);
+    if (!k.defined() || !v.defined()) return {};
     Shape scores = q.sizes();
     scores.back() = k.size(-2);
-    AttentionOptions options = {.scale = scale.value(frame, q)};
+    const bool shares_heads = q.dim() > 2 && (k.size(-3) != q.size(-3) || v.size(-3) != q.size(-3));
+    AttentionOptions options = {.scale = scale.value(frame, q), .enable_gqa = shares_heads};
     const auto is_accepted = [&](const Masking& masking) { return accepts(masking, frame, q, k, scores); };
     const bool fits = q.is_floating_point() && k.dtype() == q.dtype() && v.dtype() == q.dtype() && q.numel() > 0 &&
-                      v.numel() > 0 && k.size(-1) == q.size(-1) && k.sizes().drop_last(1) == v.sizes().drop_last(1) &&
-                      is_broadcastable_to(k.sizes().drop_last(2), q.sizes().drop_last(2)) && options.scale &&
+                      v.numel() > 0 && k.size(-1) == q.size(-1) && k.size(-2) == v.size(-2) && options.scale &&
                       (axis == -1 || axis == q.dim() - 1) && are_idle(casts, q) &&
                       (zero == kNoSlot || number_in(frame, zero, q) == 0) && std::ranges::all_of(maskings, is_accepted);
     if (!fits) return {};
@@ -142,23 +115,11 @@ struct Attention {
     if (sees_nothing.defined()) return where(sees_nothing, NAN, result);
     if (zero == kNoSlot) return result;
     // Weights of zero still make NaN of a value that is not finite.
-    return where(isnan(result), sum(v.detach(), -2, true) * 0, result);
+    Tensor guarded = sum(v.detach(), -2, true) * 0;
+    if (shares_heads) guarded = repeat_interleave(guarded, q.size(-3) / v.size(-3), -3);
+    return where(isnan(result), guarded, result);
   }
 };
-
-void take_swap(Match& match, Attention& attention) {
-  Match trial = match;
-  const Step* split = trial.take_sole_producer(attention.key, "Reshape");
-  const Step* transpose = split ? trial.take_sole_producer(split->inputs[0], "Transpose") : nullptr;
-  const Step* merge = transpose ? trial.take_sole_producer(transpose->inputs[0], "Reshape") : nullptr;
-  if (!merge || merge->inputs.size() != 2 || split->inputs.size() != 2 || !trial.is_constant(merge->inputs[1]) ||
-      !trial.is_constant(split->inputs[1]) || transpose->info.ints_attribute("perm") != std::vector<int64_t>{0, 2, 1}) {
-    return;
-  }
-  attention.key = merge->inputs[0];
-  attention.swap = Swap{merge->inputs[1], split->inputs[1]};
-  match = std::move(trial);
-}
 
 /// Back from the softmax to the product of queries and keys. It changes nothing if there is none.
 bool take_scores(Match& match, Slot slot, Attention& attention, int maskings_left) {
@@ -180,9 +141,9 @@ bool take_scores(Match& match, Slot slot, Attention& attention, int maskings_lef
   const Step* product = step ? nullptr : trial.take_sole_producer(trial.take_scaling(slot, scale), "MatMul");
   if (!product) return false;
   attention.query = trial.take_scaling(product->inputs[0], scale);
-  attention.key = trial.take_scaling(product->inputs[1], scale);
+  attention.key = take_keys(trial, trial.take_scaling(product->inputs[1], scale));
   attention.scale = std::move(scale);
-  take_swap(trial, attention);
+
   match = std::move(trial);
   return true;
 }
@@ -207,7 +168,7 @@ Shortcut match_attention(Match& match, const Step& softmax) {
   const Slot weights = match.take_casts_after(take_guard(match, match.take_casts_after(softmax.outputs[0]), attention));
   const Step* mix = match.take_sole_user(weights, "MatMul");
   if (!mix || mix->inputs[0] != weights || !take_scores(match, softmax.inputs[0], attention, 3)) return {};
-  attention.value = mix->inputs[1];
+  attention.value = take_values(match, mix->inputs[1]);
   attention.casts = match.casts();
   return attention;
 }

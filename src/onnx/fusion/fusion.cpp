@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "onnx/fusion/match.h"
+#include "onnx/messages.h"
 
 namespace sorus::onnx {
 namespace {
@@ -42,7 +43,12 @@ std::vector<Found> find_patterns(const Body& body, const std::vector<Origin>& or
     for (const Pattern& pattern : kPatterns) {
       if (!step.is(pattern.anchor) || !wiring.producers.contains(step.outputs[0])) continue;
       Match match(wiring, step);
-      Found found = {.shortcut = pattern.match(match, step)};
+      Found found;
+      try {
+        found.shortcut = pattern.match(match, step);
+      } catch (...) {
+        rethrow_in("near " + describe(step.info.node()));
+      }
       if (!found.shortcut || !is_closed(match, std::ranges::max(match.steps()))) continue;
       for (const Step* taken : match.steps()) {
         found.steps.push_back(taken - body.steps.data());
@@ -83,9 +89,15 @@ void fuse_body(Body& body, const std::vector<Origin>& origins) {
 
 void fuse(Body& main, const Frame& constants, ListView<Slot> weights) {
   std::vector<Origin> origins;
-  for (const Value& value : constants) origins.push_back(value.is_constant ? Origin::Constant : Origin::Computed);
+  for (const Value& value : constants) {
+    origins.push_back(!value.is_constant            ? Origin::Computed
+                      : value.tensor().numel() == 1 ? Origin::Constant
+                                                    : Origin::Table);
+  }
   for (const Slot slot : weights) origins[slot] = Origin::Weight;
-  const auto is_known = [&](Slot slot) { return slot == kNoSlot || origins[slot] == Origin::Constant; };
+  const auto is_known = [&](Slot slot) {
+    return slot == kNoSlot || origins[slot] == Origin::Constant || origins[slot] == Origin::Table;
+  };
   for_each_step(main, [&](const Step& step) {
     bool folds = step.bodies.empty() && !step.has(kDrawsRandom);
     for (size_t index = 0; index < step.inputs.size(); ++index) {

@@ -103,9 +103,9 @@ Product Match::product_of(const Step& root) {
 }
 
 Product Match::take_product(Slot slot) {
-  if (is_constant(slot)) return {.coefficient = {.factors = {slot}}};
+  if (is_number(slot)) return {.coefficient = {.factors = {slot}}};
   const Step* division = producer(slot, "Div");
-  const Step* step = take_sole_producer(slot, division && is_constant(division->inputs[1]) ? "Div" : "Mul");
+  const Step* step = take_sole_producer(slot, division && is_number(division->inputs[1]) ? "Div" : "Mul");
   return step ? product_of(*step) : Product{.factors = {slot}};
 }
 
@@ -114,8 +114,8 @@ Slot Match::take_scaling(Slot slot, Coefficient& coefficient) {
     const Step* division = producer(slot, "Div");
     const Step* step = division ? division : producer(slot, "Mul");
     if (step == nullptr) break;
-    const Slot number = step->inputs[division || is_constant(step->inputs[1]) ? 1 : 0];
-    if (!is_constant(number)) break;
+    const Slot number = step->inputs[division || is_number(step->inputs[1]) ? 1 : 0];
+    if (!is_number(number)) break;
     take(*step);
     (division ? coefficient.divisors : coefficient.factors).push_back(number);
     slot = other_input(*step, number);

@@ -11,6 +11,7 @@ namespace sorus::onnx {
 enum class Origin : uint8_t {
   Computed,
   Constant,  ///< Expected to be constant when the model runs.
+  Table,     ///< A constant that is known not to be one number.
   Weight,
 };
 
@@ -50,7 +51,8 @@ class Match {
  public:
   Match(const Wiring& wiring, const Step& anchor) : wiring_(&wiring), steps_{&anchor} {}
 
-  bool is_constant(Slot slot) const { return wiring_->origins[slot] == Origin::Constant; }
+  bool is_number(Slot slot) const { return wiring_->origins[slot] == Origin::Constant; }
+  bool is_constant(Slot slot) const { return is_number(slot) || wiring_->origins[slot] == Origin::Table; }
   bool is_stored(Slot slot) const { return wiring_->origins[slot] != Origin::Computed; }
   const std::vector<const Step*>& users(Slot slot) const;
 

@@ -74,7 +74,7 @@ struct Norm {
 Slot take_variance(Match& match, const Step& square_root, Norm& norm) {
   const Step* sum = match.take_sole_producer(square_root.inputs[0], "Add");
   if (!sum) return kNoSlot;
-  norm.epsilon = sum->inputs[match.is_constant(sum->inputs[1]) ? 1 : 0];
+  norm.epsilon = sum->inputs[match.is_number(sum->inputs[1]) ? 1 : 0];
   const Step* reduction = match.take_sole_producer(other_input(*sum, norm.epsilon), "ReduceMean");
   const std::optional<Mean> mean = mean_of(reduction);
   if (!mean) return kNoSlot;
@@ -91,7 +91,7 @@ Slot take_variance(Match& match, const Step& square_root, Norm& norm) {
 const Step* take_division(Match& match, Slot root, Norm& norm, Slot& dividend) {
   const Step* step = match.take_sole_user(root, "Div");
   if (step && step->inputs[1] != root) return nullptr;
-  if (step && !match.is_constant(step->inputs[0])) {
+  if (step && !match.is_number(step->inputs[0])) {
     dividend = step->inputs[0];
     return step;
   }
