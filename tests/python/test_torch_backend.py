@@ -98,6 +98,27 @@ def test_backward_with_symbolic_sizes_and_inputs_that_overlap():
         assert_close(*(torch.autograd.grad(call(*inputs).sum(), inputs) for call in (run, function)))
 
 
+@torch.no_grad()
+def test_attention_reads_shared_heads_and_transposed_rows_where_they_are(monkeypatch):
+    def function(x, k):
+        q = x.unflatten(-1, (4, 2)).transpose(1, 2).contiguous()
+        repeated = k[:, :, None].expand(2, 2, 2, 5, 2).reshape(2, 4, 5, 2)
+        tiled = k[:, None].expand(2, 2, 2, 5, 2).reshape(2, 4, 5, 2)
+        mixed = [F.scaled_dot_product_attention(q, keys, keys) for keys in (repeated, tiled)]
+        residual = x.mT.contiguous().mT + 1
+        return mixed, residual, F.layer_norm(residual, (8,))
+
+    seen, attend = set(), sorus.nn.functional.scaled_dot_product_attention
+    monkeypatch.setattr(
+        sorus.nn.functional,
+        "scaled_dot_product_attention",
+        lambda q, k, *rest: (q.is_meta or seen.add((q.is_contiguous(), k.shape[1])), attend(q, k, *rest))[1],
+    )
+    inputs = torch.randn(2, 3, 8), torch.randn(2, 2, 5, 2)
+    assert_close(compiled(function)(*inputs), function(*inputs), check_stride=True)
+    assert seen == {(False, 2), (False, 4)}
+
+
 def test_functions_that_are_kept_whole(monkeypatch):
     def function(images, scale, classes):
         larger = F.interpolate(F.rms_norm(images, (4,), scale), (images.shape[0] + 2, 6), mode="bilinear")

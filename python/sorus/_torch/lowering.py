@@ -7,26 +7,22 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
-from torch.fx import Graph, GraphModule, Node
-from torch.utils._pytree import tree_leaves
+from torch.fx import GraphModule, Node
 
 from sorus import _C
 from sorus._torch import values
 from sorus._torch.partition import Part, closure, partition
+from sorus._torch.rewrites import rewrite
 from sorus._torch.segment import Segment
 from sorus._torch.source import Source
-from sorus._torch.translation import Place, subgraphs, translation
+from sorus._torch.translation import subgraphs, translation
 from sorus._torch.values import value_of
-
-aten = torch.ops.aten
-
-_IN_PLACE = {aten.index_put.default: aten.index_put_.default, aten.index_copy.default: aten.index_copy_.default}
 
 
 def lower(module: GraphModule, weights: Collection[Node] = ()) -> Callable[[list[Any]], Any]:
     """The function takes a list of the inputs, and empties it. `weights` are inputs that are promised not to change."""
     graph = module.graph
-    _simplify(graph)
+    rewrite(graph)
     steps = partition(graph)
     written = {node for step in steps if isinstance(step, Part) for node in step.written}
     frozen = {node for node in weights if node not in written and not values.varies(node)}
@@ -52,31 +48,12 @@ def _unboxed(function: Callable[[list[Any]], Any]) -> Callable[..., Any]:
     return lambda *args: function(list(args))
 
 
-def _simplify(graph: Graph) -> None:
-    # PyTorch has checked these while it traced.
-    for node in graph.find_nodes(op="call_function", target=aten._assert_tensor_metadata.default):
-        graph.erase_node(node)
-    for node in graph.find_nodes(op="call_function", target=aten.copy_.default):
-        node.replace_all_uses_with(node.args[0])
-        _update_in_place(node)
-    for node in graph.find_nodes(op="call_function", target=operator.getitem):
-        if not node.users:
-            graph.erase_node(node)
-
-
-def _update_in_place(copy: Node) -> None:
-    """AOTAutograd turns a write to a few rows of an input, such as a key-value cache, into two copies of all of it."""
-    target, update = copy.all_input_nodes[0], copy.all_input_nodes[-1]
-    if update.target not in _IN_PLACE or update.args[0] is not target or translation(update).place is not Place.SORUS:
-        return
-    readers = [user for user in target.users if not isinstance(value_of(user), values.NUMBERS)]
-    # A result must not become an alias of the input, and the old values must have no other reader.
-    is_returned = update in closure(copy.graph.output_node().all_input_nodes)[1]
-    if is_returned or set(readers) != {update, copy} or tree_leaves(update.args).count(target) > 1:
-        return
-    copy.graph.erase_node(copy)
-    update.replace_all_uses_with(target)
-    update.target = _IN_PLACE[update.target]
+def _is_transposed_residual(node: Node) -> bool:
+    """A layer norm reads rows. If its input stayed transposed, so would every later sum with it, at a copy each."""
+    if node.target is not torch.ops.aten.add.Tensor:
+        return False
+    is_normalized = any(user.target is torch.ops.aten.native_layer_norm.default for user in node.users)
+    return is_normalized and values.memory_order(value_of(node))[-1] != value_of(node).ndim - 1
 
 
 def _segment(part: Part, frozen: Collection[Node]) -> tuple[Segment, tuple[tuple[Node, ...], ...]]:
@@ -95,6 +72,8 @@ def _segment(part: Part, frozen: Collection[Node]) -> tuple[Segment, tuple[tuple
     for node, call in zip(part.nodes, calls):
         assert call.function is not None
         source.assign(node, source.call(call.function, call.args, call.kwargs))
+        if _is_transposed_residual(node):
+            source.assign(node, f"{source.spell(node)}.contiguous()")
 
     results = map(value_of, part.outputs)
     segment = Segment(
