@@ -149,6 +149,18 @@ def test_results_have_eager_strides_and_aliases():
     assert sharing(found) == sharing(expected)
 
 
+def test_an_optimizer_step():
+    models = [nn.Linear(3, 4)]
+    models.append(copy.deepcopy(models[0]))
+    ours, theirs = (torch.optim.AdamW([model.weight]) for model in models)
+    step = compiled(lambda: ours.step(), fullgraph=False)
+    for _ in range(3):
+        models[0].weight.grad = models[1].weight.grad = torch.randn(4, 3)
+        step()
+        theirs.step()
+    assert_close(models[0].weight, models[1].weight)
+
+
 def test_inputs_are_written_in_place():
     def function(cache, position, x, a, b):
         old = a.clone()

@@ -78,6 +78,6 @@ def _attend_without_copies(attention: Node) -> None:
         key, value = shared
     attention.args = (query, key, value, *attention.args[3:])
     for node in dict.fromkeys(old):
-        while not node.users:
+        while not node.users and not node._erased:
             unused, node = node, node.args[0]
             attention.graph.erase_node(unused)

@@ -61,5 +61,5 @@ class Source:
         return function
 
     def _define(self, node: Node) -> str:
-        self._variables[node] = f"v{len(self._variables)}"
+        self._variables.setdefault(node, f"v{len(self._variables)}")
         return self.spell(node)

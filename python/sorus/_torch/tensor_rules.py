@@ -44,6 +44,7 @@ rules(
         "add.Scalar": lambda x, other, alpha: sorus.add(x, other, alpha=alpha),
         "sub.Scalar": lambda x, other, alpha: sorus.sub(x, other, alpha=alpha),
         "rsub.Scalar": lambda x, other, alpha: sorus.rsub(x, other, alpha=alpha),
+        "prims::fma": lambda a, b, c: a * b + c,
         "__lshift__": lambda x, other: x << other,
         "__rshift__": lambda x, other: x >> other,
         "_is_all_true": lambda x: x.all(),
