@@ -63,15 +63,31 @@ Tensor in_step_with(const Tensor& x, const Tensor& other) {
   return expand(x, sizes);
 }
 
+/// Off the tape. With many right-hand sides, halving the system leaves most of the work to matrix products.
+Tensor substitute_by_halves(const Tensor& a, const Tensor& b, bool upper, bool unit) {
+  constexpr int64_t kFewRows = 32, kFewColumns = 8;
+  const int64_t n = a.size(-1);
+  if (n <= kFewRows || b.size(-1) <= kFewColumns) {
+    return run_one({.primitive = prim::substitute,
+                    .attributes = prim::SubstituteAttributes{upper, unit},
+                    .inputs = {contiguous(in_step_with(a, b)), contiguous(in_step_with(b, a))}});
+  }
+  const auto half = [&](const Tensor& x, int64_t dim, bool is_solved_first) {
+    return is_solved_first == upper ? slice(x, dim, n / 2) : slice(x, dim, 0, n / 2);
+  };
+  const Tensor early = substitute_by_halves(half(half(a, -2, true), -1, true), half(b, -2, true), upper, unit);
+  const Tensor rows = half(a, -2, false), rest = half(b, -2, false) - matmul(half(rows, -1, true), early);
+  const Tensor late = substitute_by_halves(half(rows, -1, false), rest, upper, unit);
+  return upper ? cat({late, early}, -2) : cat({early, late}, -2);
+}
+
 Tensor substitute(const Tensor& a, const Tensor& b, bool upper, bool unit = false) {
   if (a.dim() == 2 && b.dim() > 2) {
     // One matrix for many right-hand sides: those join its columns, and it is not repeated.
     const Tensor rows_first = movedim(b, -2, 0);
     return movedim(reshape(substitute(a, flatten(rows_first, 1), upper, unit), rows_first.sizes()), 0, -2);
   }
-  Tensor x = run_one({.primitive = prim::substitute,
-                      .attributes = prim::SubstituteAttributes{upper, unit},
-                      .inputs = {contiguous(in_step_with(a.detach(), b)), contiguous(in_step_with(b.detach(), a))}});
+  Tensor x = substitute_by_halves(a.detach(), b.detach(), upper, unit);
   if (needs_grad({a, b})) {
     record("LinalgSolveTriangularBackward", {a, b}, {x}, {a, x}, [upper, unit](Backward& back) {
       const Tensor of_b = substitute(adjoint(back.saved(0)), back.grad(), !upper, unit);

@@ -67,11 +67,11 @@ def ctc_loss(
     blank: int = 0, reduction: str = "mean", zero_infinity: bool = False,
 ) -> Tensor:  # fmt: skip
     """Connectionist temporal classification. Lengths that are tensors may change without a new trace."""
-    lengths = (
+    steps, labels = (
         x if isinstance(x, Tensor) else sorus.tensor(x, device=log_probs.device)
         for x in (input_lengths, target_lengths)
     )
-    return sorus._C.ops._ctc_loss(log_probs, targets, *lengths, blank, reduction, zero_infinity)
+    return sorus._C.ops._ctc_loss(log_probs, targets, steps, labels, blank, reduction, zero_infinity)
 
 
 def triplet_margin_with_distance_loss(

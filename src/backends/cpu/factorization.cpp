@@ -13,18 +13,25 @@ namespace {
 
 /// The multiplications that make a piece of work worth handing to a thread.
 constexpr int64_t kPiece = 32768;
+/// A loop of fixed length is one that the compiler vectorises.
+constexpr int64_t kLanes = 8;
 
 int64_t grain_for(int64_t cost) { return std::max<int64_t>(kPiece / std::max<int64_t>(cost, 1), 1); }
 
 void subtract_multiple(double* __restrict row, const double* __restrict other, double factor, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) row[i] -= factor * other[i];
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+#pragma GCC unroll 8
+    for (int64_t lane = 0; lane < kLanes; ++lane) row[i + lane] -= factor * other[i + lane];
+  }
+  for (; i < count; ++i) row[i] -= factor * other[i];
 }
 
 double dot(const double* a, const double* b, int64_t count) {
-  constexpr int64_t kLanes = 8;
   double sums[kLanes] = {};
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) {
+#pragma GCC unroll 8
     for (int64_t lane = 0; lane < kLanes; ++lane) sums[lane] += a[i + lane] * b[i + lane];
   }
   for (; i < count; ++i) sums[0] += a[i] * b[i];

@@ -23,7 +23,7 @@ class _Lazy(Module):
     _size: ClassVar[str]  # the setting that is left open
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(0, *args, **kwargs)
+        super().__init__(0, *args, **kwargs)  # type: ignore[call-arg]  # the layer comes next
 
     def _features_of(self, input: Tensor) -> int:
         raise NotImplementedError

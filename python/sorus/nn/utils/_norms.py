@@ -92,7 +92,7 @@ def spectral_norm(
 
 def _remove(op: str, kind: type, module: M, name: str) -> M:
     rule: Any = module._computed.get(name)
-    if type(rule) is not kind:
+    if rule.__class__ != kind:
         raise ValueError(f"{op}: {name!r} of {type(module).__name__} is not normalised in that way")
     weight = Parameter(rule.get(module, name).detach())
     module._compute(name, None)
