@@ -121,6 +121,11 @@ void write_safetensors(const Dict& tensors, const Dict& metadata, Sink sink) {
     for (const auto& [name, value] : tensors) {
       const Tensor& tensor = value.as_tensor();
       if (element_size(tensor.dtype()) != width) continue;
+      SORUS_CHECK(
+          !is_cut_off(tensor),
+          "the file from which '{}' is mapped has been truncated, so its values are lost. To overwrite a loaded "
+          "file, give save its path, or load it with mmap=False",
+          to_string(name));
       const int64_t begin = std::exchange(end, checked_add("size", end, byte_count(tensor)));
       header[name] = Dict{{"dtype", std::string(kDTypeNames[static_cast<int>(tensor.dtype())])},
                           {"shape", List(tensor.sizes().begin(), tensor.sizes().end())},

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cerrno>
 #include <cstring>
 #include <map>
 
@@ -146,6 +147,20 @@ std::optional<Allocation> FileSource::lend(int64_t offset, int64_t count, int64_
                       const std::unique_ptr<Loan> loan(static_cast<Loan*>(owner));
                       loan->mapping->discard(loan->offset, loan->count);
                     }};
+}
+
+bool is_cut_off([[maybe_unused]] const Tensor& tensor) {
+#ifdef MADV_POPULATE_READ
+  const Storage& storage = *impl(tensor).storage;
+  if (storage.device() != kCpu || storage.state() != Storage::State::Resident || storage.bytes() < kSmallTensorBytes) {
+    return false;
+  }
+  char* last = static_cast<char*>(storage.data()) + storage.bytes() - 1;
+  char* page = last - reinterpret_cast<uintptr_t>(last) % ::sysconf(_SC_PAGESIZE);
+  return ::madvise(page, 1, MADV_POPULATE_READ) != 0 && errno == EFAULT;
+#else
+  return false;
+#endif
 }
 
 void check_bools(const void* bytes, int64_t count) {

@@ -93,6 +93,10 @@ class FileSource final : public Source {
   std::unique_ptr<Mapping> view_;
 };
 
+/// Whether the tensor lies past the end of a mapped file that has shrunk, so that reading it would raise SIGBUS. Only
+/// Linux from 5.14 on can tell.
+bool is_cut_off(const Tensor& tensor);
+
 /// Throws if one of the bytes of a bool tensor is neither 0 nor 1, which kernels rely on.
 void check_bools(const void* bytes, int64_t count);
 

@@ -10,5 +10,6 @@ for target in "$@"; do
   echo "Fuzzing $target for $seconds seconds"
   mkdir -p "$build/corpus/$target"
   SORUS_NUM_THREADS=1 "$build/${target}_fuzzer" "$build/corpus/$target" -max_total_time="$seconds" -max_len=8192 \
-    -timeout=20 -rss_limit_mb=2048 -artifact_prefix="$build/$target-" -verbosity=0 -print_funcs=0 -print_final_stats=1
+    -timeout=20 -rss_limit_mb=2048 -artifact_prefix="$build/$target-" -verbosity=0 -print_funcs=0 -print_final_stats=1 2>&1 |
+    sed '/^###### Recommended dictionary/,/^###### End/d'
 done

@@ -2,6 +2,7 @@
 
 import io
 import json
+import platform
 import re
 import struct
 from pathlib import Path
@@ -72,6 +73,14 @@ def test_writes_stay_private_and_survive_the_neighbours_and_the_file(path):
     assert sorus.load(path)[0].tolist() == [11] * 10_001
     path.unlink()
     assert (middle.tolist(), untouched.tolist()) == ([11] * 10_001, [2] * 10_001)
+
+
+@pytest.mark.skipif(tuple(map(int, re.findall(r"\d+", platform.release())[:2])) < (5, 14), reason="needs Linux 5.14")
+def test_saving_what_a_truncation_has_taken_is_an_error(path):
+    sorus.save({"x": sorus.ones(10_000)}, path)
+    loaded = sorus.load(path, mmap=True)
+    with path.open("wb") as file, pytest.raises(RuntimeError, match="'x' is mapped has been truncated.*mmap=False"):
+        sorus.save(loaded, file)
 
 
 def test_mapped_weights_are_packed_once_and_can_be_trained(path):
