@@ -54,8 +54,9 @@ format: .venv/lint.installed ## Format the C++ and the Python
 	$(VENV)/ruff check --select I --fix
 	$(VENV)/ruff format
 
-stubs: build .venv/lint.installed ## Write the type stubs and docs/ops.md from the schema rows
+stubs: build .venv/lint.installed ## Write the type stubs, docs/ops.md and the table of ONNX operators
 	$(VENV)/python scripts/generate_stubs.py
+	$(VENV)/python scripts/generate_onnx_table.py
 
 asan: SANITIZE := address,undefined
 asan: ## Run the C++ tests under AddressSanitizer and UndefinedBehaviorSanitizer

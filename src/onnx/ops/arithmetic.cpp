@@ -12,6 +12,14 @@ void output_number(Context& c, const Tensor& result) {
   c.output(is_carried(type) ? wrapped(result, type) : Value(result));
 }
 
+/// A result is laid out like its first operand. ONNX has no strides, so the one with dense rows goes first: a
+/// transposed tensor then does not pass its layout down a whole residual stream.
+void commute(Context& c, Tensor (*combine)(const Tensor&, const Tensor&)) {
+  const Tensor &a = c.tensor(0), &b = c.tensor(1);
+  const bool swaps = a.dim() > 0 && b.dim() > 0 && a.numel() == b.numel() && a.stride(-1) != 1 && b.stride(-1) == 1;
+  output_number(c, swaps ? combine(b, a) : combine(a, b));
+}
+
 bool is_uint64(const Context& c) { return common_type(c) == ElementType::UInt64; }
 
 /// Signed division of half the dividend leaves the quotient short by at most one.
@@ -31,8 +39,7 @@ void div_op(Context& c) {
 
 void mod(Context& c) {
   const Tensor &a = c.tensor(0), &b = c.tensor(1);
-  const int64_t truncates = c.int_attribute("fmod", 0);
-  SORUS_EXPECT(truncates == 0 || truncates == 1, "'fmod' must be 0 or 1, but is {}", truncates);
+  const bool truncates = flag(c, "fmod");
   if (is_uint64(c)) return output_number(c, a - divide_uint64(a, b) * b);
   if (truncates) return output_number(c, fmod(a, b));
   const Tensor rest = remainder(a, b);
@@ -99,9 +106,9 @@ constexpr Operator::Traits kAny = {.flags = kAnyType};
 constexpr Operator::Arity kSeveral = {1, Operator::kAnyNumber};
 
 const Registration kRows({
-    {"Add", 7, {2}, "", [](Context& c) { output_number(c, c.tensor(0) + c.tensor(1)); }, kAny},
+    {"Add", 7, {2}, "", [](Context& c) { commute(c, [](const Tensor& a, const Tensor& b) { return a + b; }); }, kAny},
     {"Sub", 7, {2}, "", [](Context& c) { output_number(c, c.tensor(0) - c.tensor(1)); }, kAny},
-    {"Mul", 7, {2}, "", [](Context& c) { output_number(c, c.tensor(0) * c.tensor(1)); }, kAny},
+    {"Mul", 7, {2}, "", [](Context& c) { commute(c, [](const Tensor& a, const Tensor& b) { return a * b; }); }, kAny},
     {"Div", 7, {2}, "", div_op, kAny},
     {"Mod", 10, {2}, "fmod", mod, kAny},
     {"Pow", 7, {2}, "", pow_op, {.flags = kAnyType, .settings = inputs({1})}},

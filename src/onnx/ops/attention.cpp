@@ -102,6 +102,7 @@ void rotary_embedding(Context& c) {
   const Tensor heads = x.dim() == 3 ? split_heads(x, extent_attribute(c, "num_heads")) : x;
   expect_rank("the input", heads, 4);
   const int64_t given = c.int_attribute("rotary_embedding_dim", 0), pairs = (given == 0 ? heads.size(3) : given) / 2;
+  SORUS_EXPECT(given % 2 == 0, "'rotary_embedding_dim' must be even, but is {}", given);
   const auto angles = [&](size_t index) {
     const Tensor rows = c.has_input(3) ? embedding(index_input(c, 3), c.tensor(index)) : c.tensor(index);
     SORUS_EXPECT(rows.dim() == 3 && rows.size(2) == pairs, "each step needs {} angles, but they have shape {}", pairs,

@@ -6,6 +6,12 @@
 
 namespace sorus::onnx {
 
+bool flag(const NodeInfo& node, std::string_view name, bool fallback) {
+  const int64_t value = node.int_attribute(name, fallback);
+  SORUS_EXPECT(value == 0 || value == 1, "'{}' must be 0 or 1, but is {}", name, value);
+  return value == 1;
+}
+
 int64_t extent_attribute(const NodeInfo& node, std::string_view name, std::optional<int64_t> fallback) {
   const int64_t value = node.int_attribute(name, fallback);
   SORUS_EXPECT(value >= 1 && value <= kLargestExtent, "'{}' must be between 1 and {}, but is {}", name, kLargestExtent,

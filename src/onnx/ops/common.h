@@ -25,9 +25,10 @@ inline constexpr std::string_view kMicrosoft = "com.microsoft";
 /// The most that a kernel size, a stride, a count of heads and the like may be. Products of two cannot overflow.
 inline constexpr int64_t kLargestExtent = int64_t{1} << 30;
 
-inline bool flag(const NodeInfo& node, std::string_view name, bool fallback = false) {
-  return node.int_attribute(name, fallback) != 0;
-}
+/// An attribute that must be 0 or 1. Runtimes differ in what they make of other numbers.
+bool flag(const NodeInfo& node, std::string_view name, bool fallback = false);
+/// For the attributes that ONNX defines by whether they are zero, such as `transA`.
+inline bool is_nonzero(const NodeInfo& node, std::string_view name) { return node.int_attribute(name, 0) != 0; }
 
 /// An integer attribute between 1 and `kLargestExtent`.
 int64_t extent_attribute(const NodeInfo& node, std::string_view name, std::optional<int64_t> fallback = {});

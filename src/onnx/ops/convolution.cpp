@@ -14,7 +14,7 @@ namespace {
 IntList kernel_of(const Tensor& x, const Tensor& weight) {
   SORUS_EXPECT(x.dim() >= 3 && weight.dim() == x.dim(), "an input of shape {} does not fit a weight of shape {}",
                x.sizes(), weight.sizes());
-  SORUS_CHECK_AS(NotImplementedError, x.dim() <= 4, "more than two spatial dimensions are not supported");
+  SORUS_CHECK_AS(NotImplementedError, x.dim() <= 5, "more than three spatial dimensions are not supported");
   return weight.sizes().drop_first(2);
 }
 
@@ -57,7 +57,7 @@ void conv_transpose(Context& c) {
     extra[dim] += windows.before[dim] - windows.after[dim];
     fits = fits && extra[dim] >= 0 && extra[dim] < windows.strides[dim];
   }
-  const auto transposed = dims == 1 ? conv_transpose1d : conv_transpose2d;
+  const auto transposed = dims == 1 ? conv_transpose1d : dims == 2 ? conv_transpose2d : conv_transpose3d;
   const int64_t groups = extent_attribute(c, "group", 1);
   if (fits)
     return c.output(transposed(x, weight, bias, windows.strides, windows.before, extra, groups, windows.dilations));
@@ -144,7 +144,8 @@ Tensor convolve(const NodeInfo& node, const Tensor& x, const Tensor& weight, con
   const Tensor padded = pad_spatial(x, windows.before, windows.after);
   const int64_t groups = extent_attribute(node, "group", 1);
   if (windows.dims() == 1) return conv1d(padded, weight, bias, windows.strides, even, windows.dilations, groups);
-  return conv2d(padded, weight, bias, windows.strides, even, windows.dilations, groups);
+  if (windows.dims() == 2) return conv2d(padded, weight, bias, windows.strides, even, windows.dilations, groups);
+  return conv3d(padded, weight, bias, windows.strides, even, windows.dilations, groups);
 }
 
 }  // namespace sorus::onnx

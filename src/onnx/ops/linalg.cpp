@@ -4,8 +4,8 @@
 #include "onnx/ops/activation.h"
 #include "onnx/ops/carried.h"
 #include "onnx/ops/common.h"
+#include "sorus/ops/factorization.h"
 #include "sorus/ops/indexing.h"
-#include "sorus/ops/reduction.h"
 
 namespace sorus::onnx {
 namespace {
@@ -21,8 +21,8 @@ Tensor gemm(const Context& c) {
   Tensor a = c.tensor(0);
   expect_rank("B", c.tensor(1), 2);
   if (c.opset() < 29) expect_rank("A", a, 2);
-  if (flag(c, "transA") && a.dim() > 1) a = adjoint(a);
-  const Tensor weight = flag(c, "transB") ? c.tensor(1) : t(c.tensor(1));
+  if (is_nonzero(c, "transA") && a.dim() > 1) a = adjoint(a);
+  const Tensor weight = is_nonzero(c, "transB") ? c.tensor(1) : t(c.tensor(1));
   const double alpha = c.float_attribute("alpha", 1), beta = c.float_attribute("beta", 1);
   const Tensor addend = beta == 0 ? Tensor() : c.optional_tensor(2);
   if (alpha == 1 && (!addend.defined() || (beta == 1 && addend.sizes() == IntList(weight.size(0))))) {
@@ -48,8 +48,8 @@ void fused_gemm(Context& c) {
 void fused_matmul(Context& c) {
   const auto operand = [&](size_t index, std::string_view batch, std::string_view matrix) {
     Tensor x = real_input(c, index);
-    if (flag(c, batch)) x = movedim(x, 0, -2);
-    return flag(c, matrix) && x.dim() > 1 ? adjoint(x) : x;
+    if (is_nonzero(c, batch)) x = movedim(x, 0, -2);
+    return is_nonzero(c, matrix) && x.dim() > 1 ? adjoint(x) : x;
   };
   const Tensor product = matmul(operand(0, "transBatchA", "transA"), operand(1, "transBatchB", "transB"));
   const double alpha = c.float_attribute("alpha", 1);
@@ -69,7 +69,7 @@ void grouped_matmul(Context& c) {
   expect_rank("the input", x, 2);
   expect_rank("the weights", c.tensor(1), 3);
   expect_rank("group_indices", groups, 2);
-  const Tensor weights = flag(c, "transB") ? adjoint(c.tensor(1)) : c.tensor(1);
+  const Tensor weights = is_nonzero(c, "transB") ? adjoint(c.tensor(1)) : c.tensor(1);
   const int64_t rows = x.size(0), count = weights.size(0), picks = groups.size(1), width = weights.size(2);
   expect_shape("group_indices", groups, {rows, picks});
   expect_shape("the bias", bias, {count, width});
@@ -83,30 +83,14 @@ void grouped_matmul(Context& c) {
   c.output(bias.defined() ? products + chosen(bias) : products);
 }
 
-/// Gaussian elimination with partial pivoting, on all matrices at once.
-void det(Context& c) {
-  const Tensor& x = real_input(c, 0);
-  SORUS_EXPECT(x.dim() >= 2 && x.size(-1) == x.size(-2), "the input must hold square matrices, but has shape {}",
-               x.sizes());
-  Tensor rest = widened(x);
-  Tensor result = new_ones(rest, x.sizes().drop_last(2));
-  while (rest.numel() > 0) {
-    const Tensor pivot_row = argmax(abs(narrow(rest.detach(), -1, 0, 1)), -2, true);
-    const Tensor rows = unsqueeze(positions(rest.size(-2), x), 1);
-    const Tensor top = take_along_dim(rest, pivot_row, -2), pivot = narrow(top, -1, 0, 1);
-    const Tensor below = slice(where(eq(rows, pivot_row), narrow(rest, -2, 0, 1), rest), -2, 1);
-    result = result * squeeze(where(eq(pivot_row, 0), pivot, -pivot), {-2, -1});
-    rest = slice(below, -1, 1) - narrow(below, -1, 0, 1) / masked_fill(pivot, eq(pivot, 0), 1) * slice(top, -1, 1);
-  }
-  c.output(to(result, x.dtype()));
-}
+void det_op(Context& c) { c.output(to(det(widened(real_input(c, 0))), c.tensor(0).dtype())); }
 
 const Registration kRows({
     {"MatMul", 1, {2}, "", matmul_op, {.flags = kAnyType}},
     {"Gemm", 7, {2, 3}, "alpha beta transA transB", [](Context& c) { c.output(gemm(c)); }},
     {"Einsum", 12, {1, Operator::kAnyNumber}, "equation", einsum_op},
     {"GroupedMatMul", 29, {3, 4}, "transB", grouped_matmul},
-    {"Det", 11, {1}, "", det},
+    {"Det", 11, {1}, "", det_op},
 
     {"FusedGemm",
      1,

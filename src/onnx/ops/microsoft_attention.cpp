@@ -136,16 +136,17 @@ void check_rotary(const NodeInfo& node) {
 void rotary_embedding(Context& c) {
   const Tensor &x = real_input(c, 0), &cosines = c.tensor(2);
   expect_rank("cos_cache", cosines, 2);
-  const int64_t given = c.int_attribute("rotary_embedding_dim", 0), pairs = given == 0 ? cosines.size(1) : given / 2;
-  SORUS_EXPECT(pairs > 0 && pairs <= cosines.size(1), "cos_cache of shape {} does not hold {} angles", cosines.sizes(),
-               pairs);
+  const int64_t given = c.int_attribute("rotary_embedding_dim", 0), pairs = cosines.size(1);
+  SORUS_CHECK_AS(NotImplementedError, pairs > 0 && (given == 0 || (given % 2 == 0 && given / 2 == pairs)),
+                 "cos_cache of shape {} must have one angle for each pair of {} features", cosines.sizes(), given);
   const int64_t count = c.int_attribute("num_heads", 0);
   const Tensor heads = x.dim() == 3 ? split_heads(x, count > 0 ? count : x.size(2) / pairs / 2) : x;
   expect_rank("the input", heads, 4);
+  SORUS_EXPECT((count == 0 || count == heads.size(1)) && (given != 0 || heads.size(3) / 2 == pairs),
+               "the attributes and cos_cache do not fit heads of shape {}", heads.sizes());
   Tensor ids = index_input(c, 1);
   if (ids.dim() < 2) ids = unsqueeze(scalar_input(c, 1) + positions(heads.size(2), x), 0);
-  const auto angles = [&](size_t index) { return narrow(embedding(ids, c.tensor(index)), -1, 0, pairs); };
-  const Tensor y = rotated(heads, angles(2), angles(3), flag(c, "interleaved"));
+  const Tensor y = rotated(heads, embedding(ids, cosines), embedding(ids, c.tensor(3)), flag(c, "interleaved"));
   c.output(x.dim() == 3 ? merge_heads(y) : y);
 }
 

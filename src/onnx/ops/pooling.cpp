@@ -49,11 +49,6 @@ struct Pool : Windows {
     return y;
   }
 
-  /// The windows of a padded tensor along one dimension, as a new last dimension.
-  Tensor unfolded(const Tensor& x, size_t dim) const {
-    return slice(unfold(x, static_cast<int64_t>(dim) + 2, span(dim), strides[dim]), -1, {}, {}, dilations[dim]);
-  }
-
   Tensor means_of_padded(Tensor x) const {
     if (dims() == 1 && !is_dilated()) return avg_pool1d(x, kernel, strides);
     if (dims() == 2 && !is_dilated()) return avg_pool2d(x, kernel, strides);
@@ -66,24 +61,6 @@ struct Pool : Windows {
   /// How far the last window reaches beyond the padding.
   Shape overhang;
 };
-
-void average_pool(Context& c) {
-  const Tensor& x = real_input(c, 0);
-  const Pool pool(c, x);
-  const bool counts_pads = flag(c, "count_include_pad");
-  if (pool.pads_simply() && !pool.is_dilated()) {
-    return c.output(pool.dims() == 1 ? avg_pool1d(x, pool.kernel, pool.strides, pool.before, pool.ceils, counts_pads)
-                                     : avg_pool2d(x, pool.kernel, pool.strides, pool.before, pool.ceils, counts_pads));
-  }
-  // ONNX Runtime never counts the overhang, like PyTorch. For dilated windows, ONNX's own tests do.
-  SORUS_CHECK_AS(NotImplementedError, !counts_pads || !pool.is_dilated() || pool.overhang == Shape(pool.dims(), 0),
-                 "count_include_pad is not supported where ceil_mode makes a dilated window reach beyond the padding");
-  const Tensor wide = widened(x);
-  Shape plane = x.sizes();
-  plane[0] = plane[1] = 1;
-  const Tensor shares = pool.means_of_padded(pool.padded(new_ones(wide, plane), counts_pads ? 1 : 0, 0));
-  c.output(to(pool.means_of_padded(pool.padded(wide, 0, 0)) / shares, x.dtype()));
-}
 
 void lp_pool(Context& c) {
   const Tensor& x = real_input(c, 0);
@@ -156,7 +133,11 @@ void global_lp_pool(Context& c) {
 }
 
 const Registration kRows({
-    {"AveragePool", 1, {1}, "auto_pad ceil_mode dilations kernel_shape pads strides count_include_pad", average_pool},
+    {"AveragePool",
+     1,
+     {1},
+     "auto_pad ceil_mode dilations kernel_shape pads strides count_include_pad",
+     [](Context& c) { c.output(averaged(c, real_input(c, 0))); }},
     {"LpPool", 2, {1}, "auto_pad ceil_mode dilations kernel_shape pads strides p", lp_pool},
     {"MaxPool", 1, {1}, "auto_pad ceil_mode dilations kernel_shape pads strides storage_order", max_pool},
     {"MaxUnpool", 9, {2, 3}, "kernel_shape pads strides", max_unpool, {.settings = inputs({2})}},
@@ -166,4 +147,22 @@ const Registration kRows({
 });
 
 }  // namespace
+
+Tensor averaged(const NodeInfo& node, const Tensor& x) {
+  const Pool pool(node, x);
+  const bool counts_pads = flag(node, "count_include_pad");
+  if (pool.pads_simply() && !pool.is_dilated()) {
+    return pool.dims() == 1 ? avg_pool1d(x, pool.kernel, pool.strides, pool.before, pool.ceils, counts_pads)
+                            : avg_pool2d(x, pool.kernel, pool.strides, pool.before, pool.ceils, counts_pads);
+  }
+  // ONNX Runtime never counts the overhang, like PyTorch. For dilated windows, ONNX's own tests do.
+  SORUS_CHECK_AS(NotImplementedError, !counts_pads || !pool.is_dilated() || pool.overhang == Shape(pool.dims(), 0),
+                 "count_include_pad is not supported where ceil_mode makes a dilated window reach beyond the padding");
+  const Tensor wide = widened(x);
+  Shape plane = x.sizes();
+  plane[0] = plane[1] = 1;
+  const Tensor shares = pool.means_of_padded(pool.padded(new_ones(wide, plane), counts_pads ? 1 : 0, 0));
+  return to(pool.means_of_padded(pool.padded(wide, 0, 0)) / shares, x.dtype());
+}
+
 }  // namespace sorus::onnx

@@ -54,29 +54,8 @@ void dynamic_quantize_linear(Context& c) {
   c.output(to(result.zero_point, DType::UInt8));
 }
 
-/// Inputs `first` to `first + 2` are a tensor, its scale and its zero point.
-Tensor dequantized(const Context& c, size_t first) { return centred(c, first, first + 2) * scalar_input(c, first + 1); }
-
-/// The result has the type of input 0.
-void output_quantized(Context& c, const Tensor& y, size_t scale) {
-  c.output(quantized(y / scalar_input(c, scale), c.has_input(scale + 1) ? scalar_input(c, scale + 1) : Tensor(),
-                     c.input(0).type()));
-}
-
-void quantized_global_average_pool(Context& c) {
-  const Tensor x = dequantized(c, 0);
-  SORUS_EXPECT(x.dim() >= 3, "the input must have a batch, channels and more, but has shape {}", x.sizes());
-  const Shape axes = all_axes(x.dim());
-  output_quantized(
-      c,
-      mean(x, flag(c, "channels_last") ? IntList(axes).drop_first(1).drop_last(1) : IntList(axes).drop_first(2), true),
-      3);
-}
-
 constexpr Operator::Traits kScaled = {.flags = kAnyType, .settings = inputs({1, 2})};
 constexpr Operator::Traits kScaledByMicrosoft = {.flags = kAnyType, .settings = inputs({1, 2}), .domain = kMicrosoft};
-constexpr Operator::Traits kQuantizedBinary = {.settings = inputs({1, 2, 4, 5, 6, 7}), .domain = kMicrosoft};
-constexpr Operator::Traits kQuantizedUnary = {.settings = inputs({1, 2, 3, 4}), .domain = kMicrosoft};
 
 const Registration kRows({
     {"QuantizeLinear", 10, {2, 3}, "axis block_size output_dtype precision saturate", quantize_linear, kScaled},
@@ -85,25 +64,6 @@ const Registration kRows({
 
     {"QuantizeLinear", 1, {2, 3}, "axis", quantize_linear, kScaledByMicrosoft},
     {"DequantizeLinear", 1, {2, 3}, "axis", dequantize_linear, kScaledByMicrosoft},
-    {"QLinearAdd",
-     1,
-     {2, 8},
-     "",
-     [](Context& c) { output_quantized(c, dequantized(c, 0) + dequantized(c, 3), 6); },
-     kQuantizedBinary},
-    {"QLinearMul",
-     1,
-     {2, 8},
-     "",
-     [](Context& c) { output_quantized(c, dequantized(c, 0) * dequantized(c, 3), 6); },
-     kQuantizedBinary},
-    {"QLinearSigmoid",
-     1,
-     {2, 5},
-     "",
-     [](Context& c) { output_quantized(c, sigmoid(dequantized(c, 0)), 3); },
-     kQuantizedUnary},
-    {"QLinearGlobalAveragePool", 1, {5}, "channels_last", quantized_global_average_pool, kQuantizedUnary},
 });
 
 }  // namespace

@@ -30,8 +30,30 @@ Tensor exact_product(const Tensor& a, const Tensor& b) {
   return total;
 }
 
+/// A product with the windows as columns. The float32 convolution would round long sums, and any that Winograd's method
+/// takes; a depthwise one has neither.
 Tensor exact_convolution(const NodeInfo& node, const Tensor& x, const Tensor& weight) {
-  return as_int32(convolve(node, to(x, DType::Float64), to(weight, DType::Float64), {}));
+  const int64_t groups = extent_attribute(node, "group", 1);
+  SORUS_EXPECT(x.dim() >= 3 && weight.dim() == x.dim() && x.size(1) % groups == 0 &&
+                   x.size(1) / groups == weight.size(1) && weight.size(0) % groups == 0,
+               "an input of shape {} does not fit a weight of shape {} in {} groups", x.sizes(), weight.sizes(),
+               groups);
+  const Tensor matrices = flatten(unflatten(weight, 0, {groups, weight.size(0) / groups}), 2);
+  if (groups > 1 && weight.size(1) == 1 && matrices.size(2) <= kExactTerms) {
+    const Autocast off(std::nullopt);
+    return to(convolve(node, x, weight, {}), DType::Int32);
+  }
+  const Windows windows = Windows::over(node, x, weight.sizes().drop_first(2));
+  Tensor columns = pad_spatial(x, windows.before, windows.after);
+  Shape sizes = {x.size(0), weight.size(0)};
+  for (size_t dim = 0; dim < windows.dims(); ++dim) {
+    const auto axis = static_cast<int64_t>(dim) + 2;
+    columns = transpose(windows.unfolded(columns, dim), axis, -1);
+    sizes.push_back(columns.size(-1));
+  }
+  columns =
+      reshape(columns, {x.size(0), groups, matrices.size(2), checked_numel("conv", IntList(sizes).drop_first(2))});
+  return reshape(exact_product(matrices, columns), sizes);
 }
 
 /// Input `index` for the rows (axis -2) or columns (axis -1) of `product`.
@@ -75,7 +97,7 @@ void dynamic_quantize_matmul(Context& c) {
 }
 
 void quantized_gemm(Context& c) {
-  const bool turns_a = flag(c, "transA"), turns_b = flag(c, "transB");
+  const bool turns_a = is_nonzero(c, "transA"), turns_b = is_nonzero(c, "transB");
   expect_rank("A", c.tensor(0), 2);
   expect_rank("B", c.tensor(3), 2);
   const Tensor a = centred(c, 0, 2, turns_a ? 1 : 0), b = centred(c, 3, 5, turns_b ? 0 : 1);
@@ -83,38 +105,6 @@ void quantized_gemm(Context& c) {
   const Tensor factor = scale_for(c, 1, sums, -2) * c.float_attribute("alpha", 1) * scale_for(c, 4, sums, -1);
   if (!c.has_input(7)) return c.output(sums * factor);
   c.output(quantized(sums * (factor / scalar_input(c, 7)), scalar_input(c, 8), c.input(8).type()));
-}
-
-/// Each row of bytes as a row of numbers of `width` bits, the lowest first.
-Tensor fields(const Tensor& bytes, int64_t width) {
-  const Tensor shifts = arange(0, 8, width, bytes.options());
-  return flatten(bitwise_and(bitwise_right_shift(unsqueeze(bytes, -1), shifts), (1 << width) - 1), -2);
-}
-
-void check_n_bits(const NodeInfo& node) {
-  refuse_attributes(node, {"weight_prepacked"});
-  const int64_t width = node.int_attribute("bits", 4);
-  SORUS_CHECK_AS(NotImplementedError, width == 2 || width == 4 || width == 8, "{}-bit weights are not supported",
-                 width);
-  SORUS_CHECK_AS(NotImplementedError, node.num_inputs() < 5 || node.node().inputs[4].empty(), "g_idx is not supported");
-}
-
-/// `accuracy_level` only allows a lower precision.
-void matmul_n_bits(Context& c) {
-  const Tensor& a = real_input(c, 0);
-  const int64_t rows = extent_attribute(c, "N"), terms = extent_attribute(c, "K"), width = c.int_attribute("bits", 4);
-  const int64_t block = extent_attribute(c, "block_size"), blocks = ceil_div(terms, block);
-  SORUS_CHECK_AS(TypeError, c.tensor(1).dtype() == DType::UInt8, "B must be uint8");
-  Operand zero_point = 1 << (width - 1);
-  if (c.has_input(3)) {
-    const Tensor given = reshape(c.tensor(3), {rows, -1});
-    const Tensor each = given.dtype() == DType::UInt8 ? narrow(fields(given, width), 1, 0, blocks) : given;
-    zero_point = reshape(each, {rows, blocks, 1});
-  }
-  const Tensor codes =
-      to(reshape(fields(atleast_1d(c.tensor(1)), width), {rows, blocks, block}), compute_dtype(a.dtype()));
-  const Tensor weight = flatten((codes - zero_point) * reshape(c.tensor(2), {rows, blocks, 1}), 1);
-  c.output(linear(a, to(narrow(weight, 1, 0, terms), a.dtype()), c.optional_tensor(5)));
 }
 
 constexpr std::string_view kConvAttributes = "auto_pad dilations group kernel_shape pads strides";
@@ -129,12 +119,6 @@ const Registration kRows({
     {"MatMulIntegerToFloat", 1, {4, 7}, "", matmul_integer_to_float, {.settings = inputs({3}), .domain = kMicrosoft}},
     {"DynamicQuantizeMatMul", 1, {3, 5}, "", dynamic_quantize_matmul, {.settings = inputs({2}), .domain = kMicrosoft}},
     {"QGemm", 1, {6, 9}, "alpha transA transB", quantized_gemm, {.settings = inputs({1, 4, 7}), .domain = kMicrosoft}},
-    {"MatMulNBits",
-     1,
-     {3, 6},
-     "K N bits block_size accuracy_level weight_prepacked",
-     matmul_n_bits,
-     {.settings = inputs({2, 3}), .check = check_n_bits, .domain = kMicrosoft}},
 });
 
 }  // namespace

@@ -54,6 +54,10 @@ void Windows::share_padding(size_t dim, int64_t total) {
   after[dim] = total - before[dim];
 }
 
+Tensor Windows::unfolded(const Tensor& x, size_t dim) const {
+  return slice(unfold(x, static_cast<int64_t>(dim) + 2, span(dim), strides[dim]), -1, {}, {}, dilations[dim]);
+}
+
 Tensor pad_spatial(const Tensor& x, IntList before, IntList after, Scalar value) {
   Shape widths;
   for (size_t dim = before.size(); dim-- > 0;) widths.append({before[dim], after[dim]});

@@ -19,6 +19,8 @@ struct Windows {
   int64_t span(size_t dim) const { return (kernel[dim] - 1) * dilations[dim] + 1; }
   /// Divides `total` between `before` and `after`.
   void share_padding(size_t dim, int64_t total);
+  /// The windows of a padded tensor along one dimension, as a new last dimension.
+  Tensor unfolded(const Tensor& x, size_t dim) const;
 
   AutoPad auto_pad;
   Shape kernel;
@@ -36,5 +38,7 @@ Tensor pad_spatial(const Tensor& x, IntList before, IntList after, Scalar value 
 
 /// What the node computes if it is a Conv.
 Tensor convolve(const NodeInfo& node, const Tensor& x, const Tensor& weight, const Tensor& bias);
+/// What the node computes if it is an AveragePool.
+Tensor averaged(const NodeInfo& node, const Tensor& x);
 
 }  // namespace sorus::onnx
