@@ -6,3 +6,6 @@ find_package(sorus REQUIRED)
 
 add_executable(fashion_mnist fashion_mnist.cpp)
 target_link_libraries(fashion_mnist PRIVATE sorus::sorus)
+
+add_executable(fine_tune fine_tune.cpp)
+target_link_libraries(fine_tune PRIVATE sorus::sorus)

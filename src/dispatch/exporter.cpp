@@ -3,6 +3,7 @@
 namespace sorus {
 
 const Primitive prim::recurrent = {"recurrent", 0, nullptr};
+const Primitive prim::volume_convolution = {"convolution", 0, nullptr};
 const Primitive prim::begin_block = {"begin_block", 0, nullptr};
 const Primitive prim::end_block = {"end_block", 0, nullptr};
 const Primitive prim::choose_block = {"cond", 0, nullptr};

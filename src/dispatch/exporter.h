@@ -3,6 +3,8 @@
 // While one is attached, an op whose calls would depend on a size makes the same calls at every size.
 #pragma once
 
+#include <array>
+
 #include "dispatch/dispatch.h"
 #include "dispatch/recorder.h"
 
@@ -21,6 +23,15 @@ struct RecurrentAttributes {
 /// One layer in one direction. Inputs: the sequence [steps, batch, features], h, the LSTM's c, weight_ih, weight_hh and
 /// the two optional biases. Outputs: h at every step, the last h, and the LSTM's last c.
 extern const Primitive recurrent;
+
+struct VolumeConvolutionAttributes {
+  std::array<int64_t, 3> stride, padding, dilation;
+  int64_t groups;
+  int64_t transposed;
+};
+
+/// `convolution` or `convolution_transpose` in three dimensions.
+extern const Primitive volume_convolution;
 
 /// The calls between these two form a block. The outputs of the first are its arguments, and the inputs of the second
 /// its results. It writes to no older tensor.

@@ -1,6 +1,8 @@
 // Convolution of volumes, as one convolution of images: the depth joins the batch, and the kernel's planes join the
 // channels. That costs a copy of the input (or, transposed, of the result) for each plane of the kernel.
+#include "autograd/tape.h"
 #include "core/element.h"
+#include "dispatch/exporter.h"
 #include "ops/autocast.h"
 #include "ops/resample.h"
 #include "ops/schema/row.h"
@@ -54,14 +56,16 @@ class VolumeConvolution {
                   spatial_.op(), window(axis), padded);
       size[axis] = (padded - window(axis)) / stride_[axis] + 1;
     }
-    return convolve(size[0], padding[0], in_plane(padding));
+    return is_exported() ? exported(false, size, padding) : convolve(size[0], padding[0], in_plane(padding));
   }
 
   Tensor forward(ConvPadding padding) const {
     if (padding == ConvPadding::Valid) return forward(IntList(0));
     SORUS_CHECK((stride_ == Triple{1, 1, 1}), "{}: padding='same' needs a stride of 1, but got {}", spatial_.op(),
                 IntList(stride_));
-    return convolve(input_.size(2), (window(0) - 1) / 2, padding);
+    const Triple before = {(window(0) - 1) / 2, (window(1) - 1) / 2, (window(2) - 1) / 2};
+    if (is_exported()) return exported(false, {input_.size(2), input_.size(3), input_.size(4)}, before);
+    return convolve(input_.size(2), before[0], padding);
   }
 
   Tensor transposed(IntList given, IntList output_padding) const {
@@ -77,6 +81,7 @@ class VolumeConvolution {
       size[axis] = checked_add(op, checked_add(op, spread, window(axis)), extra[axis] - 2 * padding[axis]);
       SORUS_CHECK(size[axis] > 0, "{}: with padding {}, the output would have a size of {}", op, given, size[axis]);
     }
+    if (is_exported()) return exported(true, size, padding);
     const int64_t batch = input_.size(0), depth = input_.size(2), planes = weight_.size(2);
     const Tensor images =
         conv_transpose2d(flatten(transpose(input_, 1, 2), 0, 1), flatten(weight_, 1, 2), {}, in_plane(stride_),
@@ -91,6 +96,19 @@ class VolumeConvolution {
  private:
   /// The elements from a dilated kernel's first to its last.
   int64_t window(int axis) const { return checked_mul(spatial_.op(), weight_.size(axis + 2) - 1, dilation_[axis]) + 1; }
+
+  /// Other runtimes have an op for it.
+  bool is_exported() const {
+    return active_exporter() != nullptr && input_.dtype() == weight_.dtype() && !needs_grad({input_, weight_, bias_});
+  }
+
+  Tensor exported(bool transposed, const Triple& size, const Triple& padding) const {
+    return finish(active_exporter()->record_whole(
+        {.primitive = prim::volume_convolution,
+         .attributes = prim::VolumeConvolutionAttributes{stride_, padding, dilation_, groups_, transposed},
+         .inputs = {input_, weight_, bias_}},
+        Layout::contiguous(input_.dtype(), {input_.size(0), outputs_, size[0], size[1], size[2]}))[0]);
+  }
 
   prim::ResampleAttributes windows_in_depth(int64_t size, int64_t count, int64_t padding) const {
     return {prim::Resampling::Unfold, 2, size, {count, weight_.size(2), stride_[0], padding, dilation_[0]}};

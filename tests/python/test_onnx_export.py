@@ -6,15 +6,18 @@ import functools
 import io
 import math
 import re
+import subprocess
 
 import numpy as np
 import onnx
 import pytest
 from exporting import assert_same, check, export, ops_of, runner
+from programs import find_program
 
 import sorus
 import sorus.nn.functional as F
 from sorus import nn
+from sorus._tree import tensors_in
 from sorus.export import Dim
 
 BATCHES = [{"b": 1}, {"b": 2}, {"b": 37}]
@@ -355,3 +358,48 @@ def test_the_models_own_errors_pass_through():
     with pytest.raises(KeyboardInterrupt):
         export(interrupted, sorus.ones(2), dynamic_axes={"x": [0]})
     assert not sorus.onnx.is_in_onnx_export()
+
+
+@pytest.mark.parametrize(
+    "make, shape",
+    [
+        (cnn, (2, 3, 16, 16)),
+        (lambda: nn.GRU(3, 4), (5, 2, 3)),
+        (lambda: nn.TransformerEncoderLayer(8, 2, 8), (5, 2, 8)),
+    ],
+)
+def test_a_loaded_export_has_the_same_parameters_and_gradients(make, shape, tmp_path):
+    model, x = make().eval(), sorus.randn(shape)
+    sorus.onnx.export(model, x, tmp_path / "model.onnx", dynamic_shapes=[{0: "rows"}])
+    loaded = sorus.onnx.load(tmp_path / "model.onnx")
+    for module in (model, loaded):
+        sum(result.sin().sum() for result in tensors_in(module(x))).backward()
+    found = dict(loaded.named_parameters())
+    assert found.keys() == dict(model.named_parameters()).keys()
+    for name, parameter in model.named_parameters():
+        np.testing.assert_allclose(found[name].grad.numpy(), parameter.grad.numpy(), atol=1e-4, err_msg=name)
+
+
+def test_the_cpp_example_fine_tunes_all_but_the_frozen_layers(tmp_path):
+    sorus.manual_seed(0)
+    model, inputs = mlp()[:-1], sorus.randn(200, 5)
+    labels = inputs[:, :3].argmax(1)
+    sorus.onnx.export(model, inputs[:1], tmp_path / "old.onnx", dynamic_axes={"input": {0: "batch"}})
+    sorus.save({"inputs": inputs, "labels": labels}, tmp_path / "data.safetensors")
+    command = [find_program("fine_tune"), "old.onnx", "data.safetensors", "new.onnx"]
+
+    refused = subprocess.run([*command, "9"], cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert (refused.returncode, refused.stderr) == (1, "The model has no layer '9'.\n")
+    done = subprocess.run([*command, "0", "3.bias"], cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, "")
+    proto, before = onnx.load(tmp_path / "new.onnx"), model.state_dict()
+    kept = {
+        t.name for t in proto.graph.initializer if onnx.numpy_helper.to_array(t).tolist() == before[t.name].tolist()
+    }
+    assert kept == {"0.weight", "0.bias", "3.bias"}
+    assert (runner(proto)(inputs)[0].argmax(1) == labels.numpy()).mean() > 0.75
+
+
+def test_convolutions_keep_their_rank():
+    for layer, shape in [(nn.Conv1d(2, 3, 3), ("b", 2, "n")), (nn.Conv3d(2, 3, 3, 2, 1), ("b", 2, "n", 4, 4))]:
+        assert ops_of(check(layer, shape, sizes=[{"b": 1, "n": 6}, {"b": 2, "n": 9}])) == ["Conv"]

@@ -102,12 +102,17 @@ F.interpolate(x, scale_factor=2, mode="bilinear"), F.interpolate(x, scale_factor
 F.interpolate(x, scale_factor=2, mode="bilinear", align_corners=True), F.interpolate(x, scale_factor=2, mode="bicubic")
 F.interpolate(x, (11, 11), mode="bilinear"), F.interpolate(x[..., 0], 12, mode="linear")
 F.interpolate(F.max_pool2d(x, 2), x.shape[2:], mode="bilinear") + x
+F.conv3d(x[:, None], w[:, :1, None].repeat(1, 1, 2, 1, 1), padding="same"), F.conv3d(x[:, None], w[:2, None, :2])
+F.conv_transpose3d(x[:, None], w[:1, :, None], w[0, :, 0, 0], 2), F.conv_transpose2d(x, w[:4], None, 2, 2, 3, 1, 4)
+F.max_pool3d(x[:, None], 2), F.avg_pool3d(x[:, None], 2), F.interpolate(x[:, None], scale_factor=2, mode="trilinear")
+F.grid_sample(x, F.affine_grid(x[:, 0, :2, :3], x.shape, False), align_corners=False) * 0.1
+F.unfold(x, 3, padding=1, stride=2), F.unfold(x, 2, 2), F.interpolate(x, scale_factor=1.7)
 F.pixel_shuffle(x, 2), F.pixel_unshuffle(x[:, :, :6, :6], 3), F.local_response_norm(x, 3)
 """.split("\n")[1:-1]
 
 FIXED_IMAGE_EXPRESSIONS = """
 F.interpolate(x, (3, 5), mode="bicubic", antialias=True), F.interpolate(x, scale_factor=0.7, mode="bilinear")
-F.unfold(x, 3, padding=1), F.fold(F.unfold(x, 2), x.shape[2:], 2), F.avg_pool2d(x, 2, divisor_override=3)
+F.fold(F.unfold(x, 2), x.shape[2:], 2), F.avg_pool2d(x, 2, divisor_override=3)
 F.adaptive_avg_pool2d(x, (4, 3)), F.adaptive_max_pool2d(x[:, :, :6, :6], 3), F.avg_pool2d(x.double(), 2)
 """.split("\n")[1:-1]
 

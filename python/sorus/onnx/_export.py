@@ -42,6 +42,10 @@ def is_in_onnx_export() -> bool:
     return _C.is_exporting()
 
 
+def _identities(table: Any) -> list[int]:
+    return [*map(id, table), *map(id, table.values() if isinstance(table, dict) else ())]
+
+
 @contextlib.contextmanager
 def _attributes_restored(modules: Sequence[Module]) -> Iterator[None]:
     """Undoes assignments to the modules and to their lists and dicts, such as a cache's."""
@@ -53,6 +57,8 @@ def _attributes_restored(modules: Sequence[Module]) -> Iterator[None]:
     finally:
         # A table of parameters also writes to its module's own, so those come last.
         for table, entries in zip(reversed(tables), reversed(saved)):
+            if _identities(table) == _identities(entries):
+                continue
             if isinstance(table, list):
                 table[:] = entries
             else:

@@ -74,9 +74,9 @@ std::optional<IntegerFit> fit_steps(const Int& target, const Candidate& x, int64
   return {};
 }
 
-std::optional<RealFit> fit_power(const std::vector<double>& target, const Candidate& x, double power) {
+std::optional<RealFit> fit_power(const std::vector<double>& target, const Candidate& x, double power, bool inverts) {
   const double sign = power != 1 && target[0] < 0 ? -1 : 1;
-  const auto at = [&](size_t sample) { return static_cast<double>(x.value[sample]); };
+  const auto at = [&](size_t sample) { return std::pow(static_cast<double>(x.value[sample]), inverts ? -1 : 1); };
   const auto root = [&](size_t sample) { return std::pow(sign * target[sample], 1 / power); };
   size_t low = 0, high = 0;
   for (size_t sample = 0; sample < target.size(); ++sample) {
@@ -89,7 +89,7 @@ std::optional<RealFit> fit_power(const std::vector<double>& target, const Candid
     const double value = sign * std::pow(factor * at(sample) + constant, power);
     if (!(std::abs(value - target[sample]) <= 1e-11 * std::abs(target[sample]))) return {};
   }
-  return RealFit{x.monomial, factor, constant, power, sign};
+  return RealFit{x.monomial, factor, constant, power, sign, inverts};
 }
 
 }  // namespace
@@ -116,7 +116,9 @@ std::optional<RealFit> fit_real(const std::vector<double>& target, const Ints& k
   for (const Candidate& x : monomials(known, 3)) {
     if (x.value.distinct() < kLeastValuesForLine) continue;
     for (const double power : {1.0, -1.0, 0.5, -0.5}) {
-      if (std::optional<RealFit> fit = fit_power(target, x, power)) return fit;
+      for (const bool inverts : {false, true}) {
+        if (std::optional<RealFit> fit = fit_power(target, x, power, inverts)) return fit;
+      }
     }
   }
   return {};

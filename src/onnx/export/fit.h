@@ -26,6 +26,7 @@ struct RealFit {
   double constant;
   double power;
   double sign;
+  bool inverts;  ///< The monomial's reciprocal stands in its place.
 };
 
 /// Where several formulas fit, the earlier of `known` and the simpler formula win.

@@ -92,7 +92,8 @@ Wire Builder::compute_real(const std::vector<double>& samples) {
   const auto apply = [&](const char* type, Wire x, double operand, double neutral) {
     return operand == neutral ? x : like(type, {x, scalar(operand, DType::Float64)});
   };
-  const Wire line = apply("Add", apply("Mul", integer(monomial, DType::Float64), fit->factor, 1), fit->constant, 0);
+  const Wire base = apply("Pow", integer(monomial, DType::Float64), fit->inverts ? -1 : 1, 1);
+  const Wire line = apply("Add", apply("Mul", base, fit->factor, 1), fit->constant, 0);
   return apply("Mul", apply("Pow", line, fit->power, 1), fit->sign, 1);
 }
 

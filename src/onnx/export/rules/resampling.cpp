@@ -129,10 +129,41 @@ Wire nearest(const Step& step, Wire x, const Pass& pass) {
   const Wire size = builder.integer(pass.size, real);
   const Wire spacing = pass.factor > 0 ? builder.scalar(1 / pass.factor, real)
                                        : builder.map("Div", {size, builder.integer(pass.count, real)});
+  Wire rows = builder.iota(pass.count);
+  if (pass.factor > 0 && !pass.size.is_fixed()) {
+    const Wire scaled =
+        builder.map("Mul", {builder.integer(pass.size, DType::Float64), builder.scalar(pass.factor, DType::Float64)});
+    rows = builder.op("Range", {builder.integer(0), builder.cast(scaled, DType::Int64), builder.integer(1)}, *rows);
+    builder.offer_sizes(rows);
+  }
   const Wire places = build_formula(
       builder, pass.kind == Resampling::Nearest ? "minimum(a * b, c - 1)" : "minimum((a + 0.5) * b, c - 1)",
-      {builder.cast(builder.iota(pass.count), real), spacing, size}, real);
+      {builder.cast(rows, real), spacing, size}, real);
   return gathered(builder, x, pass.dim, builder.cast(places, DType::Int64));
+}
+
+/// Each window's first element, then each window's second, and so on.
+Wire unfolded(Builder& builder, Wire x, const Pass& pass) {
+  const prim::Windows& windows = pass.windows;
+  Axes pads(2 * x->dim());
+  pads[pass.dim] = pads[x->dim() + pass.dim] = windows.padding;
+  Output padded = *x;
+  padded.sizes[pass.dim] = pass.size + 2 * windows.padding;
+  const int64_t span = (windows.kernel - 1) * windows.dilation + 1;
+  if (pass.count != (padded.sizes[pass.dim] - span) / windows.stride + 1) unsupported("its padding is uneven");
+  if (windows.padding > 0) x = builder.op("Pad", {x, builder.integers(pads)}, padded);
+  // Slices leave the count to the runtime, whatever formula it follows.
+  Wires parts;
+  for (int64_t index = 0; index < windows.kernel; ++index) {
+    const int64_t start = index * windows.dilation, end = start + 1 - span;
+    padded.sizes[pass.dim] = pass.count;
+    parts.push_back(builder.op("Slice",
+                               {x, builder.integers(Axes{start}), builder.integers(Axes{end == 0 ? INT64_MAX : end}),
+                                builder.integers(Axes{pass.dim}), builder.integers(Axes{windows.stride})},
+                               padded));
+  }
+  builder.offer_sizes(parts.front());
+  return builder.concat(parts, pass.dim);
 }
 
 /// Adaptive windows of a dynamic size.
@@ -181,6 +212,7 @@ void translate_resample(const Step& step) {
   }
   const Wire x = step.input(0, dtype);
   if (pass.is_nearest() && !pass.is_transposed) return step.output(0, nearest(step, x, pass));
+  if (pass.kind == Resampling::Unfold && !pass.is_transposed) return step.output(0, unfolded(builder, x, pass));
   if (pass.size.is_fixed() && pass.count.is_fixed()) return step.output(0, by_matrix(step, x, pass.dim));
   if (pass.kind != Resampling::Mean || !pass.windows.adaptive() || pass.is_transposed) {
     unsupported("with these options, the dimensions that it resamples must be fixed");

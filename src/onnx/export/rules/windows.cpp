@@ -1,61 +1,76 @@
 // Convolution and pooling.
 #include "onnx/export/rules/windows.h"
 
+#include "dispatch/exporter.h"
 #include "primitives/convolution.h"
 #include "primitives/max_pool.h"
 
 namespace sorus::onnx::exporting {
 namespace {
 
-/// A 1-d op reaches its primitive with a height of one.
-Wire without_height(Builder& builder, Wire x) { return builder.reshape(x, {x->sizes[0], x->sizes[1], x->sizes[3]}); }
+struct Convolution {
+  bool is_transposed;
+  IntList strides, padding, dilations;
+  int64_t groups;
+};
+
+/// It has as many spatial dimensions as strides. Any before those have size 1.
+void convolve(const Step& step, const Convolution& convolution) {
+  Builder& builder = step.builder;
+  const DType dtype = product_dtype(step.inputs[0].dtype);
+  if (!is_floating_point(dtype)) unsupported("ONNX has it only for floating-point tensors");
+  const auto narrowed = [&](Ints sizes) {
+    sizes.erase(sizes.begin() + 2, sizes.end() - std::ssize(convolution.strides));
+    return sizes;
+  };
+  const Wire x = builder.reshape(step.input(0, dtype), narrowed(step.inputs[0].sizes));
+  const Wire weight = builder.reshape(step.input(1, dtype), narrowed(step.inputs[1].sizes));
+  const Ints sizes = narrowed(step.outputs[0].sizes);
+  Axes kernel, pads(convolution.padding.begin(), convolution.padding.end()), extra;
+  for (size_t axis = 0; axis < convolution.strides.size(); ++axis) {
+    const int64_t stride = convolution.strides[axis], padding = convolution.padding[axis];
+    const Int &in = x->sizes[2 + axis], &out = sizes[2 + axis];
+    const Int window = (weight->sizes[2 + axis] - 1) * convolution.dilations[axis] + 1;
+    // What lies beyond symmetric padding.
+    Int rest = convolution.is_transposed ? out - ((in - 1) * stride + window - 2 * padding)
+                                         : (out - 1) * stride + window - in - 2 * padding;
+    if (!convolution.is_transposed && out == (in + 2 * padding - window) / stride + 1) rest = 0;
+    if (!window.is_fixed() || !rest.is_fixed()) unsupported("its kernel or its padding depends on a dynamic size");
+    kernel.push_back(weight->sizes[2 + axis][0]);
+    // Runtimes refuse an output padding of a whole stride, so less is cropped instead.
+    extra.push_back(std::max(std::clamp<int64_t>(rest[0], 0, stride - 1), rest[0] - padding));
+    pads.push_back(padding + (convolution.is_transposed ? extra.back() - rest[0] : rest[0]));
+  }
+  std::vector<Attribute> options = {{"kernel_shape", kernel},
+                                    {"strides", Axes(convolution.strides.begin(), convolution.strides.end())},
+                                    {"dilations", Axes(convolution.dilations.begin(), convolution.dilations.end())},
+                                    {"pads", pads},
+                                    {"group", convolution.groups}};
+  if (convolution.is_transposed) options.emplace_back("output_padding", extra);
+  const Wire result = builder.op(convolution.is_transposed ? "ConvTranspose" : "Conv",
+                                 {x, weight, step.input(2, dtype)}, {dtype, sizes}, options);
+  builder.offer_sizes(result);
+  step.output(0, result);
+}
 
 void translate_convolution(const Step& step) {
-  Builder& builder = step.builder;
   const auto attributes = step.attributes<prim::ConvolutionAttributes>([](auto& fields) {
     fields.size = {};
     fields.channels_last = 0;
   });
-  const bool is_transposed = step.first().primitive == &prim::convolution_transpose;
-  const DType dtype = step.inputs[0].dtype == DType::BFloat16 ? DType::Float32 : step.inputs[0].dtype;
-  if (!is_floating_point(dtype)) unsupported("ONNX has it only for floating-point tensors");
-  Wire x = step.input(0, dtype), weight = step.input(1, dtype);
-  Ints sizes = step.outputs[0].sizes;
-  const bool is_flat = x->sizes[2] == 1 && weight->sizes[2] == 1 && sizes[2] == 1 && attributes.padding[0] == 0 &&
-                       without_height(builder, weight)->node->kind != Node::Kind::Op;
-  Axes kernel, strides, dilations, before, after, extra;
-  for (int axis = is_flat ? 1 : 0; axis < 2; ++axis) {
-    const int64_t stride = attributes.stride[axis], padding = attributes.padding[axis];
-    const Int &in = x->sizes[2 + axis], &out = sizes[2 + axis];
-    const Int window = (weight->sizes[2 + axis] - 1) * attributes.dilation[axis] + 1;
-    // What lies beyond symmetric padding.
-    Int rest = is_transposed ? out - ((in - 1) * stride + window - 2 * padding)
-                             : (out - 1) * stride + window - in - 2 * padding;
-    if (!is_transposed && out == (in + 2 * padding - window) / stride + 1) rest = 0;
-    if (!window.is_fixed() || !rest.is_fixed()) unsupported("its kernel or its padding depends on a dynamic size");
-    kernel.push_back(weight->sizes[2 + axis][0]);
-    strides.push_back(stride);
-    dilations.push_back(attributes.dilation[axis]);
-    before.push_back(padding);
-    after.push_back(padding + (is_transposed ? std::max<int64_t>(-rest[0], 0) : rest[0]));
-    extra.push_back(std::max<int64_t>(rest[0], 0));
-  }
-  if (is_flat) {
-    x = without_height(builder, x);
-    weight = without_height(builder, weight);
-    sizes.erase(sizes.begin() + 2);
-  }
-  before.insert(before.end(), after.begin(), after.end());
-  std::vector<Attribute> options = {{"kernel_shape", kernel},
-                                    {"strides", strides},
-                                    {"dilations", dilations},
-                                    {"pads", before},
-                                    {"group", attributes.groups}};
-  if (is_transposed) options.emplace_back("output_padding", extra);
-  const Wire result =
-      builder.op(is_transposed ? "ConvTranspose" : "Conv", {x, weight, step.input(2, dtype)}, {dtype, sizes}, options);
-  builder.offer_sizes(result);
-  step.output(0, result);
+  // A 1-d op reaches the primitive with a height of one, as a view of its weight.
+  const Node* const view = producer(step.input(1), "Reshape");
+  const bool is_flat = view != nullptr && view->inputs[0]->dim() == 3 && step.inputs[0].sizes[2] == 1 &&
+                       step.inputs[1].sizes[2] == 1 && step.outputs[0].sizes[2] == 1 && attributes.padding[0] == 0;
+  const size_t dims = is_flat ? 1 : 2;
+  convolve(step, {step.first().primitive == &prim::convolution_transpose, IntList(attributes.stride).last(dims),
+                  IntList(attributes.padding).last(dims), IntList(attributes.dilation).last(dims), attributes.groups});
+}
+
+void translate_volume_convolution(const Step& step) {
+  const auto attributes = step.attributes<prim::VolumeConvolutionAttributes>();
+  convolve(step,
+           {attributes.transposed != 0, attributes.stride, attributes.padding, attributes.dilation, attributes.groups});
 }
 
 void translate_max_pool(const Step& step) {
@@ -83,6 +98,7 @@ void translate_max_pool(const Step& step) {
 const Rule kRules[] = {
     {prim::convolution, translate_convolution},
     {prim::convolution_transpose, translate_convolution},
+    {prim::volume_convolution, translate_volume_convolution},
     {prim::max_pool, translate_max_pool},
 };
 
