@@ -66,6 +66,11 @@ def pool1d(fw, nn):
     return nn.Sequential(*first, nn.AdaptiveMaxPool1d(3), nn.AdaptiveAvgPool1d(2))
 
 
+def volumes(fw, nn):
+    first = nn.Conv3d(4, 3, (3, 1, 2), padding=1), nn.BatchNorm3d(3), nn.ConvTranspose3d(3, 2, 2, 2)
+    return nn.Sequential(*first, nn.MaxPool3d(2), nn.AvgPool3d(2, 1), nn.AdaptiveMaxPool3d(3), nn.AdaptiveAvgPool3d(2))
+
+
 def pool2d(fw, nn):
     return nn.Sequential(
         nn.Upsample(scale_factor=2, mode="bilinear"),
@@ -144,6 +149,7 @@ MODULES = {
     "group_norm": case(lambda fw, nn: nn.GroupNorm(2, 4), IMAGE),
     "pool1d": case(pool1d, SIGNAL),
     "pool2d": case(pool2d, IMAGE),
+    "volumes": case(volumes, randn(2, 4, 4, 5, 4)),
     "encoder_in_sequence": case(
         lambda fw, nn: nn.Sequential(nn.Linear(5, 8), nn.TransformerEncoderLayer(8, 2, 12, 0.0), nn.Identity()),
         randn(4, 2, 5)),

@@ -109,6 +109,9 @@ std::map<std::string, Subject> subjects() {
   all["group_norm"] = subject(GroupNorm(2, 4));
   all["pool1d"] = subject(Sequential{MaxPool1d(2, {.stride = 1, .dilation = 2}), AvgPool1d(2, {.ceil_mode = true}),
                                      AdaptiveMaxPool1d(3), AdaptiveAvgPool1d(2)});
+  all["volumes"] = subject(Sequential{Conv3d(4, 3, {3, 1, 2}, {.padding = 1}), BatchNorm3d(3),
+                                      ConvTranspose3d(3, 2, 2, {.stride = 2}), MaxPool3d(2),
+                                      AvgPool3d(2, {.stride = 1}), AdaptiveMaxPool3d(3), AdaptiveAvgPool3d(2)});
   all["pool2d"] = subject(Sequential{Upsample({.scale_factor = {2}, .mode = InterpolateMode::Bilinear}), MaxPool2d(2),
                                      AvgPool2d(3, {.stride = 1, .padding = 1, .count_include_pad = false}),
                                      AdaptiveMaxPool2d({4, 3}), AdaptiveAvgPool2d(2), Flatten(), Unflatten(1, {2, 8})});
