@@ -92,7 +92,7 @@ configure: .venv/build.installed
 packages:
 	@scripts/install_packages.sh $(PACKAGES)
 
-.venv/created: | packages
+.venv/created: scripts/make_venv.sh | packages
 	scripts/make_venv.sh
 	@touch $@
 

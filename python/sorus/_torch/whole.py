@@ -99,7 +99,7 @@ def _is_supported(text: str, tensors: list[torch.Tensor], numbers: list[torch.Sy
 
 def _replacement(name: str) -> Callable[..., Any]:
     def call_whole(*args: Any, **kwargs: Any) -> Any:
-        tensors: list[torch.Tensor] = []
+        tensors: list[Any] = []
         numbers: list[Any] = []
 
         def set_aside(leaf: Any) -> Any:
