@@ -5,10 +5,14 @@ project(sorus VERSION ${version} LANGUAGES CXX)
 
 option(SORUS_PYTHON "Build the Python extension" OFF)
 option(SORUS_TESTS "Build the C++ tests" OFF)
+option(SORUS_INSTALL "Install the libraries and headers" ${PROJECT_IS_TOP_LEVEL})
 set(SORUS_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
 
-if(NOT CMAKE_BUILD_TYPE)
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+elseif(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  # The enclosing project keeps its settings, but nobody wants kernels that are not optimised.
+  add_compile_options(-O2 -DNDEBUG)
 endif()
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -42,6 +46,9 @@ target_include_directories(sorus_objects PUBLIC include src)
 target_precompile_headers(sorus_objects PRIVATE <algorithm> <array> <atomic> <bit> <cmath> <cstring> <functional>
   <limits> <map> <memory> <mutex> <numeric> <optional> <set> <span> <stdexcept> <string> <unordered_map> <unordered_set>
   <variant> <vector>)
+# No step spends its time in these folders, and they build a third faster so.
+file(GLOB_RECURSE cold_sources src/graph/*.cpp src/nn/*.cpp src/onnx/*.cpp)
+set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 # Contraction stays off so that a vector loop and its tail round alike; kernels ask for fused multiply-adds by name.
 target_compile_options(sorus_objects PRIVATE -fno-semantic-interposition -fno-math-errno -ffp-contract=off)
 # Kernels are built for AVX-512, AVX2, NEON and the baseline only.
@@ -71,8 +78,11 @@ endif()
 if(SKBUILD)
   set_target_properties(sorus PROPERTIES EXCLUDE_FROM_ALL ON)
 else()
-  set_target_properties(sorus PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-  include(cmake/install.cmake)
+  include(cmake/static.cmake)
+  if(SORUS_INSTALL)
+    set_target_properties(sorus PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+    include(cmake/install.cmake)
+  endif()
 endif()
 if(SORUS_PYTHON)
   add_subdirectory(python)

@@ -35,7 +35,7 @@ build: configure $(VENV)/sorus ## Build the library, and the package for .venv/b
 	$(CMAKE) --build $(BUILD) --target _C
 
 example: configure ## Install the library in build/install, and build examples/cpp against it
-	$(CMAKE) --build $(BUILD) --target sorus
+	$(CMAKE) --build $(BUILD) --target sorus sorus_static
 	$(CMAKE) --install $(BUILD) --prefix "$(CURDIR)/build/install" >/dev/null
 	$(CMAKE) -S examples/cpp -B build/example -G Ninja -DCMAKE_BUILD_TYPE=Release \
 	  -DCMAKE_PREFIX_PATH="$(CURDIR)/build/install" --log-level=WARNING

@@ -1,11 +1,12 @@
 # cmake -S examples/cpp -B build/example -DCMAKE_PREFIX_PATH=<where Sorus is installed>
 cmake_minimum_required(VERSION 3.24)
-project(fashion_mnist LANGUAGES CXX)
+project(sorus_examples LANGUAGES CXX)
 
 find_package(sorus REQUIRED)
 
-add_executable(fashion_mnist fashion_mnist.cpp)
-target_link_libraries(fashion_mnist PRIVATE sorus::sorus)
-
-add_executable(fine_tune fine_tune.cpp)
-target_link_libraries(fine_tune PRIVATE sorus::sorus)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM program)
+  add_executable(${program} ${source})
+  target_link_libraries(${program} PRIVATE sorus::sorus)
+endforeach()
