@@ -90,9 +90,9 @@ def spectral_norm(
     return module
 
 
-def _remove(op: str, kind: type, module: M, name: str) -> M:
-    rule: Any = module._computed.get(name)
-    if rule.__class__ != kind:
+def _remove(op: str, kind: type[_ByLength | _BySingularValue], module: M, name: str) -> M:
+    rule = module._computed.get(name)
+    if not isinstance(rule, kind):
         raise ValueError(f"{op}: {name!r} of {type(module).__name__} is not normalised in that way")
     weight = Parameter(rule.get(module, name).detach())
     module._compute(name, None)
