@@ -12,6 +12,7 @@
 namespace sorus::io {
 namespace {
 
+constexpr const char* kVersion = "1";
 constexpr const char* kVersionKey = "sorus.version";
 constexpr const char* kDescriptionKey = "sorus.structure";
 
@@ -98,8 +99,8 @@ Value read_checkpoint(const Source& source, Device device) {
     return tensors;
   }
   const std::string& version = header.metadata.at(kVersionKey).as_string();
-  SORUS_CHECK(version == "1" || version == "2",
-              "it has format version {}, and this Sorus reads only 1 and 2; upgrade Sorus", version);
+  SORUS_CHECK(version == kVersion, "it has format version {}, and this Sorus reads only {}; upgrade Sorus", version,
+              kVersion);
   return DescribedFile(source, header, device).load(parse_description(header.metadata.at(kDescriptionKey).as_string()));
 }
 
@@ -108,7 +109,7 @@ void save_to(const Value& value, Sink sink) {
     Flattened flat = flatten(value);
     Dict metadata = {{"format", "pt"}};  // Hugging Face's loaders look for it
     if (flat.description) {
-      metadata[kVersionKey] = std::to_string(flat.version);
+      metadata[kVersionKey] = kVersion;
       metadata[kDescriptionKey] = std::move(*flat.description);
     }
     write_safetensors(flat.tensors, metadata, sink);

@@ -44,7 +44,7 @@ class Flattener {
     if (names_suffice_ && is_flat(value)) return {std::move(tensors_)};
     std::string text = to_json(description);
     parse_description(text);  // never write what would be refused
-    return {std::move(tensors_), std::move(text), version_};
+    return {std::move(tensors_), std::move(text)};
   }
 
  private:
@@ -63,7 +63,6 @@ class Flattener {
     if (const auto* real = value.get_if<double>(); real && !std::isfinite(*real)) {
       return Dict{{"float", std::isnan(*real) ? "nan" : *real > 0 ? "inf" : "-inf"}};
     }
-    if (value.get_if<DType>() || value.get_if<Device>()) version_ = 2;
     if (const auto* dtype = value.get_if<DType>()) return Dict{{"dtype", std::string(name(*dtype))}};
     if (const auto* device = value.get_if<Device>()) return Dict{{"device", sorus::to_string(*device)}};
     const auto* dict = value.get_if<Dict>();
@@ -107,7 +106,6 @@ class Flattener {
   std::map<std::vector<int64_t>, std::string> first_names_;
   int64_t renamed_ = 0;
   bool names_suffice_ = true;
-  int version_ = 1;
 };
 
 double parse_special_float(const std::string& text) {

@@ -18,8 +18,6 @@ struct Flattened {
   Dict tensors;
   /// Left out for a dict of tensors that the names alone describe.
   std::optional<std::string> description;
-  /// The oldest version of the format that can hold the description.
-  int version = 1;
 };
 
 Flattened flatten(const Value& value);

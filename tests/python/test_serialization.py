@@ -182,6 +182,7 @@ def test_a_file_of_version_1_still_loads():
     assert loaded["model"]["tied"] is weight
     assert loaded["model.weight"].tolist() == [True, False]
     assert loaded[7] == [None, True, -3, 2**70, 0.5, -math.inf, "é", (1,)]
+    assert loaded["types"] == [sorus.float16, sorus.device("cpu")]
 
 
 @pytest.mark.parametrize(
