@@ -1,5 +1,4 @@
 // `sorus.onnx.export`, once Python has flattened the arguments.
-#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -14,7 +13,7 @@ namespace sorus::python {
 namespace {
 
 using Names = std::vector<std::string>;
-using Axes = std::map<std::string, std::vector<std::tuple<int64_t, std::string, int64_t, int64_t>>>;
+using Axes = nn::Named<std::vector<std::tuple<int64_t, std::string, int64_t, int64_t>>>;
 
 /// The first call has the user's own sizes, so its error is theirs. A later one's only rules those sizes out.
 autograd::TensorFunction with_rejections(nb::handle function) {

@@ -20,6 +20,8 @@ from sorus import nn
 from sorus._tree import tensors_in
 from sorus.export import Dim
 
+pytestmark = pytest.mark.filterwarnings("error:onnx.export")
+
 BATCHES = [{"b": 1}, {"b": 2}, {"b": 37}]
 SEQUENCES = [{"b": 2, "n": 5}, {"b": 1, "n": 1}, {"b": 4, "n": 4}, {"b": 3, "n": 70}]
 
@@ -323,6 +325,7 @@ def test_a_size_of_one_that_the_model_treats_apart():
     with pytest.warns(UserWarning, match="other work at b=1"):
         export(lambda x: x.squeeze(), sorus.ones(2, 3), dynamic_shapes=[{0: "b"}])
     export(lambda x: x.squeeze(), sorus.ones(2, 3), dynamic_shapes=[{0: Dim("b", min=2)}])
+    check(lambda x: x.flip(0) * 2, ("b", 3), sizes=BATCHES)
 
 
 @pytest.mark.parametrize(

@@ -140,6 +140,8 @@ def export(
     with _attributes_restored(modules):
         if isinstance(owner, Module) and training is not TrainingMode.PRESERVE:
             owner.train(training is TrainingMode.TRAINING)
-        contents = _C.export_onnx(call, arguments.tensors, path, inputs, outputs, axes, opset, list(weights.items()))
+        contents = _C.export_onnx(
+            call, arguments.tensors, path, inputs, outputs, [*axes.items()], opset, [*weights.items()]
+        )
     if hasattr(f, "write"):
         f.write(contents)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 #include <string_view>
 
 #include "primitives/copy.h"
@@ -12,17 +13,20 @@ namespace {
 
 using Calls = std::vector<const Recorded*>;
 
-bool is_same_op(const Recorded& a, const Recorded& b) {
-  const auto name = [](const Recorded& call) {
-    return std::string_view(call.origin.op ? call.origin.op : call.primitive->name);
-  };
-  return name(a) == name(b) && a.origin.line == b.origin.line;
+/// The op and the line.
+using Site = std::pair<std::string_view, const char*>;
+
+Site site_of(const Recorded& call) {
+  return {call.origin.op ? call.origin.op : call.primitive->name, call.origin.line};
 }
 
-Calls calls_of(const Recording& recording, Likeness likeness) {
+bool is_same_op(const Recorded& a, const Recorded& b) { return site_of(a) == site_of(b); }
+
+/// The copies at the sites in `working` count as work.
+Calls calls_of(const Recording& recording, Likeness likeness, const std::set<Site>& working = {}) {
   Calls calls;
   for (const Recorded& call : recording.calls) {
-    if (likeness != Likeness::Calls && call.primitive == &prim::copy) continue;
+    if (likeness != Likeness::Calls && call.primitive == &prim::copy && !working.contains(site_of(call))) continue;
     if (likeness == Likeness::Ops && !calls.empty() && is_same_op(*calls.back(), call)) continue;
     calls.push_back(&call);
   }
@@ -69,7 +73,13 @@ class Comparison {
 
 std::optional<std::string> find_difference(const Recording& a, const Recording& b, Likeness likeness) {
   const Comparison comparison(a, b, likeness);
-  const Calls first = calls_of(a, likeness), second = calls_of(b, likeness);
+  // At a size of one, an op such as `flip` may be a mere copy.
+  std::set<Site> working;
+  if (likeness == Likeness::Ops) {
+    for (const Recorded* call : calls_of(a, Likeness::Work)) working.insert(site_of(*call));
+    for (const Recorded* call : calls_of(b, Likeness::Work)) working.erase(site_of(*call));
+  }
+  const Calls first = calls_of(a, likeness), second = calls_of(b, likeness, working);
   const auto [x, y] = std::ranges::mismatch(
       first, second, [&](const Recorded* one, const Recorded* other) { return comparison.holds_for(*one, *other); });
   if (y != second.end()) return describe((*y)->origin);

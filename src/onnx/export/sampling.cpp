@@ -230,7 +230,7 @@ class Sampler {
     if (!recording) return;
     if (const auto where = find_difference(samples_.at(base_), *recording, Likeness::Ops)) {
       warn(difference_message(base_, point, *where) +
-           ". The file does not; give the dimension a min of 2 if it need not run at that size");
+           ". The file does as at larger sizes; give the dimension a min of 2 if it need not run at 1");
     }
   }
 
