@@ -1,6 +1,5 @@
 """What random nodes do not cover: narrow types, random numbers, sequences, refusals, and the table in the docs."""
 
-import itertools
 import runpy
 from pathlib import Path
 
@@ -96,7 +95,7 @@ def test_resize_settles_inexact_scales_as_float32_does():
     assert run("Resize", x, None, None, setting([410]), **options).tolist() == x.repeat(41).tolist()
 
 
-def test_random_operators_follow_their_distributions_and_seeds():
+def test_random_operators_follow_their_distributions():
     sorus.manual_seed(0)
     like = np.zeros(20000, np.float32)
     for uniform in (
@@ -114,8 +113,14 @@ def test_random_operators_follow_their_distributions_and_seeds():
     assert samples.dtype == np.int32 and samples.mean() == pytest.approx(0.75, abs=0.02)
     y, mask = run("Dropout", like + 1, np.array(0.75, np.float32), np.array(True), outputs=2)
     assert np.array_equal(y, mask * 4) and mask.mean() == pytest.approx(0.25, abs=0.02)
-    draws = [run("RandomNormal", shape=[4], seed=seed).tolist() for seed in (1.0, 1.0, 2.0, None, None)]
-    assert draws[0] == draws[1] and all(a != b for a, b in itertools.combinations(draws[1:], 2))
+
+
+def test_a_seeded_node_warns_and_draws_anew_from_the_default_generator():
+    sorus.manual_seed(0)
+    with pytest.warns(UserWarning, match="manual_seed"):
+        first, second = (run("RandomNormal", shape=[4], seed=1.0).tolist() for _ in range(2))
+    sorus.manual_seed(0)
+    assert second != first == run("RandomNormal", shape=[4]).tolist()
 
 
 def test_sequences_and_optionals():

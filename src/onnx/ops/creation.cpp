@@ -1,5 +1,5 @@
 // Operators that make tensors, and those that draw random numbers.
-#include <cmath>
+#include <atomic>
 
 #include "onnx/ops/carried.h"
 #include "onnx/ops/common.h"
@@ -42,12 +42,13 @@ void eye_like(Context& c) {
   c.output(converted(on_diagonal, type_attribute(c, "dtype", c.input(0).type())));
 }
 
-/// A node with a seed draws the same numbers on every run.
-Generator generator_of(const NodeInfo& node) {
-  const AttributeProto* seed = node.find_attribute("seed");
-  if (!seed) return default_generator();
-  return Generator(seed->type == AttributeProto::Type::Int ? static_cast<uint64_t>(node.int_attribute("seed"))
-                                                           : std::bit_cast<uint64_t>(node.float_attribute("seed")));
+/// A node keeps no state between runs, so a generator made from its seed would repeat one draw for ever.
+const Generator& generator_of(const NodeInfo& node) {
+  static std::atomic_flag has_warned;
+  if (node.has_attribute("seed") && !has_warned.test_and_set()) {
+    warn("onnx: a node's seed has no effect, since it draws from the default generator; seed that with manual_seed");
+  }
+  return default_generator();
 }
 
 /// The tensor that a Random operator fills.
