@@ -18,6 +18,10 @@
 #include "sorus/io.h"
 #include "sorus/nn/module.h"
 
+namespace sorus::onnx {
+class Program;
+}
+
 #pragma GCC visibility push(default)
 namespace sorus {
 namespace onnx {
@@ -67,14 +71,9 @@ struct ModelInfo {
 ModelInfo inspect(const std::string& path);
 ModelInfo inspect(std::span<const std::byte> bytes);
 
-class Program;
-
 /// Its floating-point weights are parameters under their names in the file. Several threads may call it at once.
 class Model : public nn::Callable<std::vector<Tensor>(std::vector<Tensor>)> {
  public:
-  /// Not part of the public interface: call `load`.
-  Model(std::shared_ptr<const Program> program, std::vector<Tensor> weights);
-
   const ModelInfo& info() const;
   const std::vector<ValueInfo>& inputs() const { return info().inputs; }
   const std::vector<ValueInfo>& outputs() const { return info().outputs; }
@@ -91,6 +90,10 @@ class Model : public nn::Callable<std::vector<Tensor>(std::vector<Tensor>)> {
   std::vector<Tensor> forward(const std::vector<Tensor>& inputs) override;
 
  private:
+  friend Model load(const std::string& path);
+  friend Model load(std::span<const std::byte> bytes);
+  Model(std::shared_ptr<const Program> program, std::vector<Tensor> weights);
+
   std::shared_ptr<const Program> program_;
   std::vector<Tensor> weights_;
 };

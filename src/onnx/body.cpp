@@ -1,5 +1,6 @@
 #include "onnx/body.h"
 
+#include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
 

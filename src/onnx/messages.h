@@ -2,21 +2,18 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 
 #include "onnx/proto.h"
 
 namespace sorus::onnx {
-
-/// Escapes control characters and bytes that are not UTF-8, so that a file cannot write to the user's terminal.
-std::string printable(std::string_view text);
 
 /// "node 'conv1' (Conv)". A node without a name goes by its first output.
 std::string describe(const NodeProto& node);
 /// "Conv", or "com.example.Conv" outside the standard domain.
 std::string operator_name(const NodeProto& node);
 
-/// Call in a `catch` block. Throws again, with `place` before the message if the exception is one of Sorus's own.
+/// Call in a `catch` block. Throws again, with `place` before the message if the exception is one of Sorus's own. The
+/// message is made printable, since it has names from the file.
 [[noreturn]] void rethrow_in(const std::string& place);
 
 }  // namespace sorus::onnx

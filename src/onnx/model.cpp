@@ -2,6 +2,7 @@
 #include <map>
 
 #include "core/check.h"
+#include "io/text.h"
 #include "onnx/messages.h"
 #include "onnx/program.h"
 #include "onnx/survey.h"
@@ -60,7 +61,7 @@ std::vector<Tensor> Model::forward(const std::vector<Tensor>& inputs) {
   std::vector<Tensor> results;
   for (const io::Value& output : program_->run({inputs.begin(), inputs.end()}, {}, weights_)) {
     SORUS_CHECK_AS(TypeError, !output.get_if<io::List>(), "onnx: the output '{}' is a sequence, so call Model::run",
-                   printable(outputs()[results.size()].name));
+                   io::printable(outputs()[results.size()].name));
     results.push_back(output.is_none() ? Tensor() : output.as_tensor());
   }
   return results;

@@ -95,6 +95,7 @@ Program::Program(const io::Source& source, std::string_view bytes, const std::op
                  std::vector<Tensor>& weights)
     : model_(parse_model({bytes})), info_(survey(model_)) {
   check_supported(model_, info_);
+  separate_equal_weights(model_);
   TensorFiles files(source, bytes, path);
   const StoredTensors stored(model_);
   check_stored(stored, files);

@@ -102,7 +102,7 @@ struct AttributeProto {
   std::vector<int64_t> ints = {};
   std::vector<std::string> strings = {};
   std::vector<TensorProto> tensors = {};
-  std::vector<GraphProto> graphs = {};
+  std::vector<GraphProto> graphs;  // an initializer here would need the complete type
   std::vector<SparseTensorProto> sparse_tensors = {};
   std::vector<TypeProto> type_protos = {};
   std::string rest = {};

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/check.h"
+#include "io/text.h"
 #include "onnx/limits.h"
 #include "onnx/messages.h"
 #include "onnx/tensor_data.h"
@@ -164,7 +165,7 @@ std::string to_string(const ValueInfo& value) {
   std::string sizes;
   for (const Size& size : *value.shape) {
     if (!sizes.empty()) sizes += ", ";
-    sizes += size.value ? std::to_string(*size.value) : size.symbol.empty() ? "?" : printable(size.symbol);
+    sizes += size.value ? std::to_string(*size.value) : size.symbol.empty() ? "?" : io::printable(size.symbol);
   }
   return std::string(value.type).insert(std::min(value.type.find('>'), value.type.size()), "[" + sizes + "]");
 }

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "onnx/limits.h"
+#include "onnx/tensor_data.h"
 #include "onnx/tensor_reader.h"
 #include "onnx/wire.h"
 #include "sorus/ops/reduction.h"
@@ -162,6 +163,32 @@ class PathTree {
 };
 
 }  // namespace
+
+void separate_equal_weights(ModelProto& model) {
+  // Before version 4, each initializer had to be an input too.
+  if (model.producer_name != "pytorch" || model.ir_version < 4) return;
+  constexpr int64_t kLargestBytes = int64_t{1} << 20;
+  int64_t bytes_left = int64_t{1} << 28;
+  GraphProto& graph = model.graph;
+  std::map<std::string_view, const TensorProto*> sources;
+  for (const TensorProto& tensor : graph.initializers) {
+    const bool is_float = !is_carried(tensor.data_type) && is_floating_point(carrier(tensor.data_type));
+    if (is_float && tensor.external_data.empty() && byte_count(tensor) <= kLargestBytes) sources[tensor.name] = &tensor;
+  }
+  for (const ValueInfoProto& input : graph.inputs) sources.erase(input.name);
+
+  std::vector<TensorProto> copies;
+  std::erase_if(graph.nodes, [&](const NodeProto& node) {
+    const bool is_alias = node.op_type == "Identity" && node.domain.empty() && node.attributes.empty() &&
+                          node.inputs.size() == 1 && node.outputs.size() == 1 && !node.outputs[0].empty();
+    const auto found = is_alias ? sources.find(node.inputs[0]) : sources.end();
+    if (found == sources.end() || (bytes_left -= byte_count(*found->second)) < 0) return false;
+    const TensorProto& source = *found->second;
+    copies.push_back({node.outputs[0], source.data_type, source.dims, source.raw_data});
+    return true;
+  });
+  graph.initializers.insert(graph.initializers.end(), copies.begin(), copies.end());
+}
 
 void assign_roles(std::vector<Initializer>& initializers, const GraphProto& graph, const Body& main,
                   const Frame& stored) {

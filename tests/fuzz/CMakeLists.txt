@@ -15,6 +15,7 @@ include(${root}cmake/dependencies.cmake)
 
 file(GLOB instrumented CONFIGURE_DEPENDS RELATIVE ${root}
   ${root}src/io/*.cpp
+  ${root}src/onnx/*.cpp ${root}src/onnx/fusion/*.cpp
   # They check sizes and bounds, and the pool tells the sanitizer where a tensor ends.
   ${root}src/core/layout.cpp ${root}src/core/tensor.cpp ${root}src/memory/pool.cpp)
 file(GLOB_RECURSE ordinary CONFIGURE_DEPENDS RELATIVE ${root} ${root}src/*.cpp)

@@ -10,6 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import onnx
 import torch
 
 import sorus
@@ -69,7 +70,43 @@ def npy_seeds() -> Iterator[bytes]:
     yield repacked(written(lambda f: np.savez(f, a=np.ones(40))))
 
 
-TARGETS = {"safetensors": safetensors_seeds, "torch": torch_seeds, "npy": npy_seeds}
+ONNX_MODELS = [
+    """g (float[n, 2] x, float[2] b) => (float[n, 2] y) <float[2] b = {1, 2}, int64[1] axes = {-1}, float two = {2}> {
+        m = ReduceMean(x, axes) d = Sub(x, m) p = Pow(d, two) v = ReduceMean(p, axes) e = Add(v, two) s = Sqrt(e)
+        n = Div(d, s) w = Mul(n, b) u = Div(w, two) r = Erf(u) g = Add(r, two) h = Mul(w, g) y = Mul(h, two)
+    }""",
+    """g (float[1, 2, 2] q, bool[2] keep) => (float[1, 2, 2] y) <int64[3] s = {-1, 2, 2}, float z = {0}> {
+        a = Reshape(q, s) b = Transpose<perm = [0, 2, 1]>(a) k = Reshape(b, s) c = MatMul(q, k) d = Where(keep, c, z)
+        p = Softmax(d) n = IsNaN(p) w = Where(n, z, p) e = Expand(q, s) v = Reshape(e, s) y = MatMul(w, v)
+    }""",
+    """g (seq(float[2]) xs, optional(uint16) o, int64 n, float[3, 2] x) => (y, z, s) <uint4[2] t = {33}> {
+        y = Loop(n, , x) <body = b (int64 i, bool c, v) => (c, w) { w = local.F<a = 0.5>(v, c) }>
+        z = Scan(x) <num_scan_inputs = 1, scan_input_axes = [1], body = b (float[3] r) => (float[3] r) {}>
+        s = SequenceMap(xs) <body = b (r) => (u) { u = Constant<value = double[1] {1}>() }>
+    }
+    <domain: "local", opset_import: ["" : 18]> F <a, k: int = 1> (x, c) => (y) {
+        y = If(c) <then_branch = t () => (p) { p = Elu<alpha: float = @a>(x) }, else_branch = e () => (x) {}>
+    }""",
+]
+
+
+def onnx_seeds() -> Iterator[bytes]:
+    for text in ONNX_MODELS:
+        model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 18, "local" : 1]>\n{text}')
+        yield model.SerializeToString()
+    values, indices = (
+        onnx.numpy_helper.from_array(np.ones(1, np.float16), "w"),
+        onnx.numpy_helper.from_array(np.int64([1])),
+    )
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [2]))
+    model.graph.value_info.add(name="t").metadata_props.add(key="pkg.torch.export.graph_signature.InputSpec.kind")
+    yield model.SerializeToString()
+    onnx.external_data_helper.set_external_data(values, "w", offset=0, length=2)
+    model.graph.initializer.append(values)
+    yield model.SerializeToString()
+
+
+TARGETS = {"onnx": onnx_seeds, "safetensors": safetensors_seeds, "torch": torch_seeds, "npy": npy_seeds}
 
 if __name__ == "__main__":
     for target, seeds in TARGETS.items():

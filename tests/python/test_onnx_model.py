@@ -185,6 +185,21 @@ def test_only_weights_are_parameters():
     check(model, randn(1, 2, 2, 2))
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_weights_that_the_exporter_found_equal_are_trained_apart(tmp_path):
+    theirs, x = torch.nn.Sequential(torch.nn.BatchNorm1d(3), torch.nn.Tanh(), torch.nn.LayerNorm(3)).eval(), randn(4, 3)
+    torch.onnx.export(theirs, torch.tensor(x), tmp_path / "m.onnx", dynamo=False)
+    model = sorus.onnx.load(tmp_path / "m.onnx")
+    assert model.info.op_counts["Identity"] == 4
+    model(sorus.tensor(x))[0].exp().sum().backward()
+    theirs(torch.tensor(x)).exp().sum().backward()
+    assert len(list(model.parameters())) == 4
+    for name, parameter in theirs.named_parameters():
+        assert_same(model.get_parameter(name).grad, parameter.grad.numpy(), 1e-4)
+    model.save(tmp_path / "m.onnx")
+    onnx.checker.check_model(tmp_path / "m.onnx")
+
+
 def test_awkward_names_are_still_parameters():
     names = {"a": "x.y", "b": "x.y.z", "c": "/p..q", "d": "training", "e": "n.forward", "f": "_modules"}
     model = parse("g (float[2] i) => (float[2] o) { o = Sum(i, a, b, c, d, e, f) }", **{k: randn(2) for k in names})
