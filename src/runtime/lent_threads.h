@@ -1,5 +1,5 @@
-// Runs parallel loops on another library's OpenMP threads. Idle workers of both pools spin, so two pools that take turns
-// in one process would take each other's cores.
+// Runs parallel loops on another library's OpenMP threads. Idle workers of both pools spin, so two pools that take
+// turns in one process would take each other's cores.
 #pragma once
 
 namespace sorus {
@@ -10,8 +10,8 @@ struct ThreadLender {
   void (*end)() = nullptr;
 };
 
-/// In the scope, kernels use `threads` threads, and those of the calling thread take them from `lender`, if it is not
-/// empty. One parallel region lasts from the first parallel loop to the end of the scope. A nested scope does nothing.
+/// In the scope, the calling thread's kernels use `threads` threads, from `lender` if it is not empty. One parallel
+/// region lasts from the first parallel loop to the end of the scope. A nested scope does nothing.
 class LentThreads {
  public:
   LentThreads(const ThreadLender& lender, int threads);
@@ -20,8 +20,7 @@ class LentThreads {
   LentThreads& operator=(const LentThreads&) = delete;
 
  private:
-  /// Zero in a nested scope.
-  int previous_count_ = 0;
+  bool is_outermost_;
 };
 
 }  // namespace sorus

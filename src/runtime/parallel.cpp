@@ -199,6 +199,7 @@ int default_thread_count() {
 }  // namespace
 
 int get_num_threads() {
+  if (loan.threads != 0) return loan.threads;
   int count = thread_count.load(std::memory_order_relaxed);
   if (count == 0) [[unlikely]] {
     thread_count.compare_exchange_strong(count, default_thread_count());
@@ -213,19 +214,12 @@ void set_num_threads(int count) {
   thread_count = count;
 }
 
-LentThreads::LentThreads(const ThreadLender& lender, int threads) {
-  if (loan.threads != 0) return;
-  loan = {std::clamp(threads, 1, kMaxThreads), lender};
-  previous_count_ = get_num_threads();
-  thread_count = loan.threads;
+LentThreads::LentThreads(const ThreadLender& lender, int threads) : is_outermost_(loan.threads == 0) {
+  if (is_outermost_) loan = {std::clamp(threads, 1, kMaxThreads), lender};
 }
 
 LentThreads::~LentThreads() {
-  if (previous_count_ == 0) return;
-  delete loan.pool;
-  // A scope that began inside another thread's has nothing to restore, even if it ends later.
-  if (previous_count_ != loan.threads) thread_count.compare_exchange_strong(loan.threads, previous_count_);
-  loan = {};
+  if (is_outermost_) delete std::exchange(loan, {}).pool;
 }
 
 void parallel_tasks(int64_t count, int max_workers, Task task) {
@@ -243,7 +237,7 @@ void parallel_tasks(int64_t count, int max_workers, Task task) {
   } const give_back;
   if (loan.lender.start != nullptr) {
     if (loan.pool == nullptr) loan.pool = new ThreadPool(loan.threads, loan.lender);
-    return loan.pool->run(count, std::min(workers, loan.threads), task);
+    return loan.pool->run(count, workers, task);
   }
   if (pool == nullptr || pool->size() != threads) {
     delete std::exchange(pool, nullptr);

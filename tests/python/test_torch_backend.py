@@ -182,6 +182,10 @@ def test_inputs_are_written_in_place():
 @torch.no_grad()
 def test_frozen_weights_are_packed_for_each_model_and_freed_with_it(segments):
     first, second, x = convnet().eval(), convnet().eval(), torch.randn(16, 3, 6, 6)
+    for model in (first, second):
+        with torch.inference_mode():  # one weight without a version counter must not hide writes to the others
+            variance = torch.ones(8)
+        model[1].running_var = variance
     for model in (first, second, first):
         assert_close(compiled(model, freeze=True)(x), model(x))
     (segment,) = segments
@@ -190,7 +194,8 @@ def test_frozen_weights_are_packed_for_each_model_and_freed_with_it(segments):
     run, before = compiled(first, freeze=True), first(x)
     first[0].weight.data.mul_(2)  # breaks the promise unseen, which shows that the folded copy is in use
     assert_close(run(x), before)
-    first.load_state_dict(second.state_dict())
+    for ours, theirs in zip(first.parameters(), second.parameters()):
+        ours.copy_(theirs)
     assert_close(run(x), second(x))
     first[0].weight.data = torch.randn(8, 3, 3, 3)
     assert_close(run(x), first(x), rtol=1e-4, atol=1e-4)

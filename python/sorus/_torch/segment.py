@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import operator
 import weakref
 from collections.abc import Callable
@@ -68,14 +69,15 @@ class _Binding:
         self.plans = plans
         self.weights = list(map(_Weight.of, tensors))
         self.function = functools.partial(function, [weight.constant for weight in self.weights])
-        self._has_versions = not any(tensor.is_inference() for tensor in tensors)
+        self._has_version = [not tensor.is_inference() for tensor in tensors]
         self._versions: tuple[int, ...] = ()
 
     def note_writes(self, tensors: tuple[torch.Tensor, ...]) -> None:
         """A write that PyTorch has counted renews the packed copies, although the promise was that there are none."""
-        if not self._has_versions or (versions := tuple(map(_version, tensors))) == self._versions:
+        versions = tuple(map(_version, itertools.compress(tensors, self._has_version)))
+        if versions == self._versions:
             return
-        for weight, version in zip(self.weights, versions):
+        for weight, version in zip(itertools.compress(self.weights, self._has_version), versions):
             if weight.version != version:
                 weight.version = version
                 _TORCH.note_write(weight.constant)
