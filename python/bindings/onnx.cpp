@@ -13,7 +13,7 @@ struct OnnxProgram {
 
 // A name in a file need not be UTF-8, and must still find its input.
 nb::object to_text(std::string_view bytes) {
-  return checked(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "surrogateescape"));
+  return checked(PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "surrogateescape"));
 }
 
 std::string from_text(nb::handle text) {

@@ -222,7 +222,7 @@ class Lowering {
         attribute.graphs.push_back({.inputs = graph.inputs, .outputs = graph.outputs});
       }
       bytes += 8 * (value.floats.size() + value.ints.size()) + 256 * (value.tensors.size() + value.type_protos.size());
-      for (const std::string& text : value.strings) bytes += sizeof text + text.size();
+      for (const std::string& text : value.strings) bytes += sizeof(std::string) + text.size();
     }
     spend(bytes / 16);
     return copy;
