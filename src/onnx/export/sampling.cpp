@@ -6,6 +6,7 @@
 
 #include "core/check.h"
 #include "onnx/export/comparison.h"
+#include "onnx/export/size_one.h"
 #include "runtime/host.h"
 
 namespace sorus::onnx::exporting {
@@ -39,10 +40,15 @@ class Sampler {
     find_directions();
     record_jointly();
     for (const Direction& direction : directions_) {
+      record_small(direction);
       record_large(direction);
-      check_size_one(direction);
     }
-    return usable_recordings();
+    keep_usable();
+    for (const Direction& direction : directions_) check_size_one(direction);
+    std::vector<Recording> recordings;
+    recordings.reserve(samples_.size());
+    for (auto& [point, recording] : samples_) recordings.push_back(std::move(recording));
+    return recordings;
   }
 
  private:
@@ -214,6 +220,14 @@ class Sampler {
     }
   }
 
+  /// Shows limits such as `min(length, 32)`. The least size may not, since sizes within the model can shrink to one.
+  void record_small(const Direction& direction) {
+    const size_t first = direction.symbols[0];
+    const int64_t n = base_[first], least = std::max<int64_t>(symbols_[first].min, 2);
+    for (int64_t size = n / 8; size > least; size /= 4) sample(moved(base_, direction, size - n));
+    sample(moved(base_, direction, least - n));
+  }
+
   void record_large(const Direction& direction) {
     const Point& from = roomy_ ? *roomy_ : base_;
     const size_t first = direction.symbols[0];
@@ -228,7 +242,19 @@ class Sampler {
     const Point point = moved(base_, direction, 1 - base_[direction.symbols[0]]);
     const std::optional<Recording> recording = try_at(point);
     if (!recording) return;
-    if (const auto where = find_difference(samples_.at(base_), *recording, Likeness::Ops)) {
+    std::vector<const Recording*> samples;
+    std::vector<std::vector<int64_t>> sizes(point.size());
+    const auto note_sizes = [&](const Point& at) {
+      for (size_t symbol = 0; symbol < at.size(); ++symbol) sizes[symbol].push_back(at[symbol]);
+    };
+    for (const auto& [at, sample] : samples_) {
+      samples.push_back(&sample);
+      note_sizes(at);
+    }
+    note_sizes(point);
+    std::optional<std::string> where = find_difference(*samples[0], *recording, Likeness::Ops);
+    if (!where) where = find_stray_number(samples, *recording, sizes);
+    if (where) {
       warn(difference_message(base_, point, *where) +
            ". The file does as at larger sizes; give the dimension a min of 2 if it need not run at 1");
     }
@@ -248,7 +274,7 @@ class Sampler {
     });
   }
 
-  std::vector<Recording> usable_recordings() {
+  void keep_usable() {
     drop_collapsed(Likeness::Work);
     for (const auto& [point, recording] : samples_) {
       const auto& [first_point, first] = *samples_.begin();
@@ -261,10 +287,6 @@ class Sampler {
       for (const auto& [point, recording] : samples_) sizes.insert(point[symbol]);
       if (sizes.size() < kLeastSizes) fail_fixed(symbol);
     }
-    std::vector<Recording> recordings;
-    recordings.reserve(samples_.size());
-    for (auto& [point, recording] : samples_) recordings.push_back(std::move(recording));
-    return recordings;
   }
 
   const autograd::TensorFunction& function_;
