@@ -61,12 +61,13 @@ class Library {
   std::weak_ptr<executor::Resources> resources;
 
  private:
-  /// Unlike `from_blob` it takes any alignment, as PyTorch does, whose weights may lie in a mapped file after a header of
-  /// odd length. No kernel loads its operands with instructions that need alignment.
+  /// Unlike `from_blob` it takes any alignment, as PyTorch does, whose weights may lie in a mapped file after a header
+  /// of odd length. No kernel loads its operands with instructions that need alignment.
   Tensor borrow(nb::handle object, Storage::State state) const {
     nb::dlpack::dltensor source;
     if (api_->view_of_object(object.ptr(), &source) != 0) throw_python_error();
-    Layout layout = {dtype_from_dlpack(source), IntList(source.shape, source.ndim), IntList(source.strides, source.ndim)};
+    Layout layout = {dtype_from_dlpack(source), IntList(source.shape, source.ndim),
+                     IntList(source.strides, source.ndim)};
     const int64_t bytes = storage_bytes("compile", layout);
     SORUS_CHECK_AS(ValueError, source.data != nullptr || bytes == 0, "compile: a tensor has no memory");
     const Allocation memory = {.data = static_cast<char*>(source.data) + source.byte_offset};
@@ -142,11 +143,13 @@ class ForeignBody final : public executor::Body {
 class ForeignFunction {
  public:
   /// `written` are the positions of the tensors that the function writes to. An eager function gets no plans.
-  ForeignFunction(Library& library, std::vector<ResultForm> forms, std::vector<size_t> written, bool is_eager, bool sizes_vary)
+  ForeignFunction(Library& library, std::vector<ResultForm> forms, std::vector<size_t> written, bool is_eager,
+                  bool sizes_vary)
       : library_(library),
         forms_(std::move(forms)),
         written_(std::move(written)),
-        is_eager_(is_eager), sizes_vary_(sizes_vary),
+        is_eager_(is_eager),
+        sizes_vary_(sizes_vary),
         plans_("a graph of torch.compile", false, share_resources(library)) {}
 
   /// Calls `function(tensors, numbers)`, or its plan.

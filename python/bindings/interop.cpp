@@ -133,7 +133,9 @@ Tensor import_capsule(nb::handle capsule) {
   const IntList sizes(source.shape, source.ndim);
   // A second capsule owns the envelope, so that the producer's deleter runs with the GIL, which some need.
   const nb::object keeper = checked(PyCapsule_New(envelope, nullptr, nullptr));
-  Tensor tensor = borrow_memory(static_cast<char*>(source.data) + source.byte_offset, dtype, sizes, source.strides ? Shape(IntList(source.strides, source.ndim)) : Shape(), read_only, [owner = Owned(keeper)] {});
+  Tensor tensor = borrow_memory(static_cast<char*>(source.data) + source.byte_offset, dtype, sizes,
+                                source.strides ? Shape(IntList(source.strides, source.ndim)) : Shape(), read_only,
+                                [owner = Owned(keeper)] {});
   PyCapsule_SetName(capsule.ptr(), Envelope::kUsedName);
   PyCapsule_SetDestructor(keeper.ptr(), [](PyObject* self) {
     auto* used = static_cast<Envelope*>(PyCapsule_GetPointer(self, nullptr));

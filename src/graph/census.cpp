@@ -95,7 +95,8 @@ bool Census::is_orphan(const Journal::Watched& input) const {
   const TensorImpl& self = impl(input.tensor);
   // The journal and the trace each refer to it. An array's memory is wrapped anew whenever it is used, and
   // read-only memory is a constant that was computed outside the trace on purpose.
-  return !input.storage->is_shared() && !input.storage->read_only && self.use_count() <= 2 + input.edge.leaf.defined() + count(&self);
+  return !input.storage->is_shared() && !input.storage->read_only &&
+         self.use_count() <= 2 + input.edge.leaf.defined() + count(&self);
 }
 
 std::vector<BufferId> Census::leaks() const {

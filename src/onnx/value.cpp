@@ -2,8 +2,8 @@
 
 #include "core/check.h"
 #include "core/tensor_impl.h"
-#include "onnx/constants.h"
 #include "dispatch/recorder.h"
+#include "onnx/constants.h"
 #include "sorus/autograd.h"
 #include "sorus/ops/copy.h"
 

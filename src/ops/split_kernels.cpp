@@ -21,7 +21,9 @@ std::vector<Tensor> run_all(const Call& call) {
 }
 
 Tensor packed(const Tensor& tensor) { return tensor.defined() ? contiguous(tensor) : tensor; }
-Tensor packed_floats(const Tensor& tensor) { return tensor.defined() ? contiguous(to(tensor, DType::Float32)) : tensor; }
+Tensor packed_floats(const Tensor& tensor) {
+  return tensor.defined() ? contiguous(to(tensor, DType::Float32)) : tensor;
+}
 
 MemoryFormat format_of(const Tensor& input) {
   return input.is_contiguous() ? MemoryFormat::Contiguous : layout_of(input).suggest_memory_format();

@@ -296,3 +296,20 @@ def test_what_the_garbage_collector_runs_is_no_part_of_the_function():
     finally:
         gc.callbacks.remove(count)
     assert state["sweeps"] > 0 and compiled.stats().replays == 1
+
+
+def test_a_large_registry_is_guarded_in_its_entries_and_in_the_users_code():
+    from torch.utils._pytree import SUPPORTED_NODES
+
+    class Own:
+        scale = 2.0
+
+    registry = {**SUPPORTED_NODES, Own: (Own,)}
+    assert len(registry) > 32
+    function = sorus.compile(lambda x, key: x * registry[key][0].scale * len(registry), fullgraph=True)
+    x, size = sorus.ones(1), len(registry)
+    assert function(x, Own).item() == 2 * size
+    Own.scale = 3.0
+    assert function(x, Own).item() == 3 * size
+    del registry[next(key for key in registry if key.__module__.startswith("torch"))]
+    assert function(x, Own).item() == 3 * (size - 1)

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from types import BuiltinFunctionType, CodeType, FunctionType, MappingProxyType, MethodType, MethodWrapperType
 from typing import Any
 
-from sorus._compiler.origins import COMPILER
+from sorus._compiler.origins import COMPILER, is_installed, module_of_class
 from sorus._compiler.places import MAX_LENGTH, contents_of_cell, spread
 
 PLAIN = frozenset((type(None), bool, int, float, complex, str, bytes, range, object, type(...), CodeType))
@@ -33,6 +33,7 @@ _PARTS: dict[Any, tuple[str, ...]] = {
 _DICTS: tuple[dict[Any, Any], ...] = ({}, collections.OrderedDict())
 _VIEWS = (MappingProxyType, *(type(view) for each in _DICTS for view in (each.keys(), each.values(), each.items())))
 _STARRED = 4 | 8  # inspect.CO_VARARGS and CO_VARKEYWORDS
+_SMALL_REGISTRY = 32
 _CACHE = type(functools.cache(len))
 
 
@@ -51,6 +52,29 @@ def parts_of(value: Any, base: type) -> Iterator[Any]:
             yield from worth_following(tuple(part.values())) if type(part) is dict else (part,)
     elif base is getattr(sys.modules.get("numpy"), "ndarray", None) and value.dtype == object:
         yield from worth_following(tuple(value.flat))
+
+
+def _is_installed_code(value: Any, depth: int = 2) -> bool:
+    if type(value) is FunctionType:
+        if not is_installed(value.__globals__) or value.__dict__ or depth == 0:
+            return False
+        return all(_is_installed_code(contents_of_cell(cell), depth - 1) for cell in value.__closure__ or ())
+    module = sys.modules.get(module_of_class(value)) if issubclass(type(value), type) else None
+    return type(module) is type(sys) and is_installed(module.__dict__)
+
+
+def registered_code(container: Any) -> set[int]:
+    """The ids of the keys and entries of a large registry that hold only installed classes and functions.
+
+    Walking the hundreds of them in PyTorch's table of tree types would take most of a small function's trace.
+    """
+    found: set[int] = set()
+    if type(container) is dict and len(container) > _SMALL_REGISTRY:
+        for key, entry in tuple(container.items()):
+            if issubclass(type(key), type) and issubclass(type(entry), tuple) and _is_installed_code(key):
+                if all(type(part) in PLAIN or _is_installed_code(part) for part in tuple.__iter__(entry)):
+                    found.update((id(key), id(entry)))
+    return found
 
 
 def names_its_arguments(function: Any) -> bool:

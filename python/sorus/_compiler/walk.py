@@ -343,5 +343,6 @@ class Walk:
                 items = tuple(item for key, item in container.items() if not str(key).startswith("__"))
             if self.origin is USER and len(items) < 100 and not issubclass(type(container), dict):
                 self.add_keys({item for item in items if type(item) is str})
+            registered = reach.registered_code(container)
             for item in reach.worth_following(items):
-                self.escape(item, f"{path}[...]")
+                (self.meet if id(item) in registered else self.escape)(item, f"{path}[...]")
