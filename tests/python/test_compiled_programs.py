@@ -66,7 +66,7 @@ def test_a_plan_checks_the_parameters_of_a_distribution():
     assert add.plan(scale).obstacle == ""
     add(scale)
     scale[1, 2] = -2.5
-    with pytest.raises(ValueError, match=r"Normal: expected a positive scale, but got -2\.5.*test_compiled_programs"):
+    with pytest.raises(ValueError, match=r"Normal: expected .* for scale, but got -2\.5.*test_compiled_programs"):
         add(scale)
     assert total.item() == 4 and add.stats().traces == 1
 

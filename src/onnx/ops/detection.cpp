@@ -41,7 +41,8 @@ void non_max_suppression(Context& c) {
   const int64_t most = c.has_input(2) ? int_input(c, 2) : 0;
   const auto threshold = static_cast<float>(c.has_input(3) ? c.scalar(3).to_double() : 0);
   SORUS_EXPECT(threshold >= 0 && threshold <= 1, "iou_threshold must be in [0, 1], but is {}", threshold);
-  const std::optional<double> least = c.has_input(4) ? std::optional(c.scalar(4).to_double()) : std::nullopt;
+  const bool has_least = c.has_input(4);
+  const double least = has_least ? c.scalar(4).to_double() : 0;
   const bool by_centre = flag(c, "center_point_box");
   const std::vector<double> read_boxes = c.floats(0), scores = c.floats(1);
   const std::vector<float> boxes(read_boxes.begin(), read_boxes.end());
@@ -52,7 +53,7 @@ void non_max_suppression(Context& c) {
     const double* score = &scores[row * count];
     candidates.clear();
     for (int64_t i = 0; i < count; ++i) {
-      if (least ? score[i] > *least : !std::isnan(score[i])) candidates.push_back(i);
+      if (has_least ? score[i] > least : !std::isnan(score[i])) candidates.push_back(i);
     }
     std::sort(candidates.begin(), candidates.end(),
               [&](int64_t a, int64_t b) { return score[a] != score[b] ? score[a] > score[b] : a < b; });
