@@ -39,6 +39,7 @@ class Storage final : public RefCounted {
       : allocation_(allocation), bytes_(bytes), device_(device), state_(state), shared_(state == State::External) {}
   ~Storage() override {
     delete uses.load(std::memory_order_relaxed);
+    delete backing.load(std::memory_order_relaxed);
     if (allocation_.release) allocation_.release(allocation_.owner);
   }
 
@@ -47,6 +48,8 @@ class Storage final : public RefCounted {
   State state() const { return state_; }
   /// Null unless the storage is resident or external.
   void* data() const { return allocation_.data; }
+
+  const Allocation& allocation() const { return allocation_; }
 
   /// Gives a pending storage its memory.
   void make_resident(Allocation allocation) {
@@ -67,6 +70,8 @@ class Storage final : public RefCounted {
   std::atomic<uint64_t> version{0};
   /// The queued work that touches this storage; null if there never was any. Owned.
   std::atomic<Attachment*> uses{nullptr};
+  /// The file that holds the bytes, or has held them; see `memory/swap.h`. Owned.
+  std::atomic<Attachment*> backing{nullptr};
 
  private:
   Allocation allocation_;

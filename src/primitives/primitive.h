@@ -74,12 +74,16 @@ enum Trait : uint32_t {
   kHasEffects = 1U << 5,
 };
 
+struct Split;
+
 /// One constant object in `namespace prim`; its address is its identity. Its header states its operands and scalars.
 struct Primitive {
   const char* name;
   uint32_t traits;
   /// Checks the inputs. If `outputs` is empty it fills them in; if the caller gave them, it checks those too.
   void (*infer)(Signature& signature);
+  /// The ways in which a call can be done in parts, if there are any; see `split.h`.
+  std::vector<Split> (*splits)(const Signature& signature) = nullptr;
 
   bool has(Trait trait) const { return (traits & trait) != 0; }
 };
