@@ -6,6 +6,7 @@ project(sorus VERSION ${version} LANGUAGES CXX)
 option(SORUS_PYTHON "Build the Python extension" OFF)
 option(SORUS_TESTS "Build the C++ tests" OFF)
 option(SORUS_INSTALL "Install the libraries and headers" ${PROJECT_IS_TOP_LEVEL})
+option(SORUS_UNITY "Compile several files as one, which halves the build" ON)
 set(SORUS_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -29,6 +30,7 @@ if(SORUS_CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 
 include(cmake/dependencies.cmake)
+include(cmake/unity.cmake)
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -Wno-psabi)
 if(SORUS_SANITIZE)
@@ -36,19 +38,25 @@ if(SORUS_SANITIZE)
   add_link_options(-fsanitize=${SORUS_SANITIZE})
 endif()
 
+# No step spends its time in the cold folders, and they build a third faster with less optimisation. Two folders
+# cannot be united: Highway includes a kernel's file once for each instruction set, and ops overload the public names.
+file(GLOB_RECURSE separate_sources CONFIGURE_DEPENDS src/backends/*.cpp src/ops/*.cpp)
+file(GLOB_RECURSE cold_sources CONFIGURE_DEPENDS src/graph/*.cpp src/nn/*.cpp src/onnx/*.cpp)
+file(GLOB_RECURSE other_sources CONFIGURE_DEPENDS src/*.cpp)
+list(REMOVE_ITEM other_sources ${separate_sources} ${cold_sources})
+sorus_unite(cold_sources)
+sorus_unite(other_sources)
+set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+
 # Only what include/sorus declares is visible outside a library. The extension module and the tests use the rest, so
 # they link these objects themselves.
-file(GLOB_RECURSE sorus_sources CONFIGURE_DEPENDS src/*.cpp)
-add_library(sorus_objects OBJECT ${sorus_sources})
+add_library(sorus_objects OBJECT ${separate_sources} ${other_sources} ${cold_sources})
 set_target_properties(sorus_objects PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 target_include_directories(sorus_objects PUBLIC include src)
 # Parsing these would take half of the build.
 target_precompile_headers(sorus_objects PRIVATE <algorithm> <array> <atomic> <bit> <cmath> <cstring> <functional>
   <limits> <map> <memory> <mutex> <numeric> <optional> <set> <span> <stdexcept> <string> <unordered_map> <unordered_set>
   <variant> <vector>)
-# No step spends its time in these folders, and they build a third faster so.
-file(GLOB_RECURSE cold_sources src/graph/*.cpp src/nn/*.cpp src/onnx/*.cpp)
-set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 # Contraction stays off so that a vector loop and its tail round alike; kernels ask for fused multiply-adds by name.
 target_compile_options(sorus_objects PRIVATE -fno-semantic-interposition -fno-math-errno -ffp-contract=off)
 # Kernels are built for AVX-512, AVX2, NEON and the baseline only.

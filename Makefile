@@ -7,13 +7,15 @@ export CCACHE_BASEDIR ?= $(CURDIR)
 
 PACKAGES := python g++ ccache libhwy-dev libfmt-dev nlohmann-json3-dev libprotozero-dev zlib1g-dev libgtest-dev
 BUILD := build/release
+# With one unit for each file, which clang-tidy and the fuzz targets need.
+SEPARATE := build/separate
 CXX_FILES = $(shell find include src python/bindings tests/cpp examples -name '*.h' -o -name '*.cpp')
 FUZZ_FILES = $(wildcard tests/fuzz/*.h tests/fuzz/*.cpp)
 # `env` searches the PATH above, which make itself would not.
 CMAKE := env cmake
 VENV := .venv/bin
 
-.PHONY: help packages configure build demo demo-cpp example test lint format stubs asan tsan fuzz wheel bench clean
+.PHONY: help packages configure configure-separate build demo demo-cpp example test lint format stubs asan tsan fuzz wheel bench clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -41,13 +43,13 @@ example: configure ## Install the library in build/install, and build examples/c
 	  -DCMAKE_PREFIX_PATH="$(CURDIR)/build/install" --log-level=WARNING
 	$(CMAKE) --build build/example
 
-lint: configure .venv/lint.installed ## Check the format, the types, the layers and clang-tidy's rules
+lint: configure-separate .venv/lint.installed ## Check the format, the types, the layers and clang-tidy's rules
 	@$(VENV)/clang-format --dry-run --Werror $(CXX_FILES) $(FUZZ_FILES)
 	$(VENV)/ruff format --check
 	$(VENV)/ruff check
 	$(VENV)/mypy
 	$(VENV)/python scripts/check_layers.py
-	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -n 1 -P "$$(nproc)" $(VENV)/clang-tidy --quiet -p $(BUILD)
+	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -n 1 -P "$$(nproc)" $(VENV)/clang-tidy --quiet -p $(SEPARATE)
 
 format: .venv/lint.installed ## Format the C++ and the Python
 	@$(VENV)/clang-format -i $(CXX_FILES) $(FUZZ_FILES)
@@ -67,8 +69,9 @@ asan tsan: .venv/created
 	$(CMAKE) --build build/$@
 	build/$@/tests/cpp/sorus_tests --gtest_brief=1
 
-fuzz: build .venv/test.installed ## Fuzz each file reader for a minute; ARGS are the seconds, then any targets
+fuzz: build configure-separate .venv/test.installed ## Fuzz each file reader for a minute; ARGS are the seconds, then any targets
 	@scripts/install_packages.sh clang libclang-rt-dev
+	$(CMAKE) --build $(SEPARATE) --target sorus_objects
 	$(CMAKE) -S tests/fuzz -B build/fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++ --log-level=WARNING
 	$(CMAKE) --build build/fuzz
 	$(VENV)/python tests/fuzz/make_seeds.py build/fuzz/corpus
@@ -85,8 +88,10 @@ bench: build .venv/test.installed ## Compare the speed with PyTorch's; ARGS go t
 clean: ## Remove all that was built, but not .venv
 	rm -rf build dist python/sorus/_C.*.so
 
-configure: .venv/build.installed
-	@$(CMAKE) -B $(BUILD) -G Ninja -DSORUS_PYTHON=ON -DSORUS_TESTS=ON \
+configure: WHERE := -B $(BUILD)
+configure-separate: WHERE := -B $(SEPARATE) -DSORUS_UNITY=OFF
+configure configure-separate: .venv/build.installed
+	@$(CMAKE) $(WHERE) -G Ninja -DSORUS_PYTHON=ON -DSORUS_TESTS=ON \
 	  -DPython_EXECUTABLE="$(CURDIR)/$(VENV)/python" --log-level=WARNING
 
 packages:

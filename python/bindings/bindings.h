@@ -4,11 +4,18 @@
 
 #include <Python.h>
 
+#include <memory>
 #include <optional>
 
 #include "sorus/tensor.h"
 
 namespace sorus::python {
+
+struct DropReference {
+  void operator()(PyObject* object) const { Py_DECREF(object); }
+};
+/// What a call of Python's C API has returned, for a thread that holds the GIL.
+using Reference = std::unique_ptr<PyObject, DropReference>;
 
 struct TensorObject {
   PyObject_HEAD Tensor tensor;

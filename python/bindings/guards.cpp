@@ -39,11 +39,6 @@ struct GuardsObject {
   PyObject_VAR_HEAD PyObject* source;  // the tuple of tuples that owns all that the entries point to
 };
 
-struct Release {
-  void operator()(PyObject* object) const { Py_DECREF(object); }
-};
-using Owned = std::unique_ptr<PyObject, Release>;
-
 GuardsObject* as_guards(PyObject* object) { return reinterpret_cast<GuardsObject*>(object); }
 
 std::span<Entry> entries_of(PyObject* guards) {
@@ -110,7 +105,7 @@ bool same_value(PyObject* a, PyObject* b, int depth) {
 /// For the result of a lookup that raises when there is nothing to find.
 bool same_result(PyObject* result, PyObject* expected) {
   if (result == nullptr) PyErr_Clear();
-  return same(Owned(result).get(), expected);
+  return same(Reference(result).get(), expected);
 }
 
 bool truth_holds(const Entry& entry) {
@@ -142,12 +137,12 @@ bool dict_holds(const Entry& entry) {
 }
 
 bool iteration_holds(const Entry& entry) {
-  const Owned iterator(PyObject_CallOneArg(entry.key, entry.owner));
+  const Reference iterator(PyObject_CallOneArg(entry.key, entry.owner));
   if (iterator == nullptr || PyIter_Check(iterator.get()) == 0) return false;
   for (PyObject* expected : items_of(entry.expected)) {
-    if (!same(Owned(PyIter_Next(iterator.get())).get(), expected)) return false;
+    if (!same(Reference(PyIter_Next(iterator.get())).get(), expected)) return false;
   }
-  return Owned(PyIter_Next(iterator.get())) == nullptr;
+  return Reference(PyIter_Next(iterator.get())) == nullptr;
 }
 
 bool entry_holds(const Entry& entry) {
@@ -202,7 +197,7 @@ PyObject* construct(PyTypeObject* type, PyObject* arguments, PyObject* /*keyword
   PyObject* source = nullptr;
   PyObject* absent = nullptr;
   if (PyArg_ParseTuple(arguments, "O!O:Guards", &PyTuple_Type, &source, &absent) == 0) return nullptr;
-  Owned guards(type->tp_alloc(type, PyTuple_GET_SIZE(source)));
+  Reference guards(type->tp_alloc(type, PyTuple_GET_SIZE(source)));
   if (guards == nullptr) return nullptr;
   as_guards(guards.get())->source = Py_NewRef(source);
   Entry* entry = entries_of(guards.get()).data();
@@ -218,13 +213,13 @@ PyObject* construct(PyTypeObject* type, PyObject* arguments, PyObject* /*keyword
   return guards.release();
 }
 
-int traverse(PyObject* self, visitproc visit, void* arg) {
+int traverse_guards(PyObject* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
   Py_VISIT(as_guards(self)->source);
   return 0;
 }
 
-int clear(PyObject* self) {
+int clear_guards(PyObject* self) {
   Py_SET_SIZE(self, 0);
   Py_CLEAR(as_guards(self)->source);
   return 0;
@@ -233,7 +228,7 @@ int clear(PyObject* self) {
 void deallocate(PyObject* self) {
   PyTypeObject* type = Py_TYPE(self);
   PyObject_GC_UnTrack(self);
-  clear(self);
+  clear_guards(self);
   type->tp_free(self);
   Py_DECREF(type);
 }
@@ -243,13 +238,13 @@ Py_ssize_t length(PyObject* self) { return Py_SIZE(self); }
 PyObject* holds(PyObject* self, PyObject* /*unused*/) { return PyBool_FromLong(static_cast<long>(guards_hold(self))); }
 
 PyObject* failures(PyObject* self, PyObject* /*unused*/) {
-  Owned positions(PyList_New(0));
+  Reference positions(PyList_New(0));
   if (positions == nullptr) return nullptr;
   const auto entries = entries_of(self);
   for (std::size_t i = 0; i < entries.size(); ++i) {
     const bool is_held = entry_holds(entries[i]);
     if (!has_failed() && is_held) continue;
-    const Owned position(PyLong_FromSize_t(i));
+    const Reference position(PyLong_FromSize_t(i));
     if (position == nullptr || PyList_Append(positions.get(), position.get()) != 0) return nullptr;
   }
   return positions.release();
@@ -264,8 +259,8 @@ PyObject* make_guards_type() {
   PyType_Slot slots[] = {
       {Py_tp_new, reinterpret_cast<void*>(construct)},
       {Py_tp_dealloc, reinterpret_cast<void*>(deallocate)},
-      {Py_tp_traverse, reinterpret_cast<void*>(traverse)},
-      {Py_tp_clear, reinterpret_cast<void*>(clear)},
+      {Py_tp_traverse, reinterpret_cast<void*>(traverse_guards)},
+      {Py_tp_clear, reinterpret_cast<void*>(clear_guards)},
       {Py_sq_length, reinterpret_cast<void*>(length)},
       {Py_tp_methods, methods},
       {},

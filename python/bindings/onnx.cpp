@@ -31,15 +31,15 @@ io::Value to_value(nb::handle object, int64_t depth) {
   return items;
 }
 
-nb::object to_object(const io::Value& value) {
+nb::object to_python(const io::Value& value) {
   if (value.is_none()) return nb::none();
   if (const auto* tensor = value.get_if<Tensor>()) return checked(wrap(*tensor));
   nb::list items;
-  for (const io::Value& item : value.as_list()) items.append(to_object(item));
+  for (const io::Value& item : value.as_list()) items.append(to_python(item));
   return items;
 }
 
-nb::list to_object(const std::vector<onnx::ValueInfo>& values) {
+nb::list to_python(const std::vector<onnx::ValueInfo>& values) {
   nb::list all;
   for (const onnx::ValueInfo& value : values) {
     nb::list sizes;
@@ -53,7 +53,7 @@ nb::list to_object(const std::vector<onnx::ValueInfo>& values) {
   return all;
 }
 
-nb::dict to_object(const onnx::ModelInfo& info) {
+nb::dict to_python(const onnx::ModelInfo& info) {
   nb::dict opsets, metadata, op_counts, fields;
   nb::list unsupported;
   for (const auto& [domain, version] : info.opsets) opsets[to_text(domain)] = version;
@@ -64,8 +64,8 @@ nb::dict to_object(const onnx::ModelInfo& info) {
   fields["producer"] = to_text(info.producer);
   fields["opsets"] = opsets;
   fields["metadata"] = metadata;
-  fields["inputs"] = to_object(info.inputs);
-  fields["outputs"] = to_object(info.outputs);
+  fields["inputs"] = to_python(info.inputs);
+  fields["outputs"] = to_python(info.outputs);
   fields["op_counts"] = op_counts;
   fields["unsupported_ops"] = unsupported;
   fields["weight_count"] = info.weight_count;
@@ -90,8 +90,8 @@ nb::tuple load(const nb::bytes& source, bool is_path) {
 }
 
 nb::dict inspect(const nb::bytes& source, bool is_path) {
-  if (is_path) return to_object(onnx::inspect(std::string(source.c_str(), source.size())));
-  return to_object(onnx::inspect(std::as_bytes(std::span(source.c_str(), source.size()))));
+  if (is_path) return to_python(onnx::inspect(std::string(source.c_str(), source.size())));
+  return to_python(onnx::inspect(std::as_bytes(std::span(source.c_str(), source.size()))));
 }
 
 nb::tuple run(const OnnxProgram& self, const nb::tuple& args, const nb::dict& kwargs, const nb::list& weights) {
@@ -99,7 +99,7 @@ nb::tuple run(const OnnxProgram& self, const nb::tuple& args, const nb::dict& kw
   io::Dict named;
   for (const nb::handle argument : args) positional.push_back(to_value(argument, 0));
   for (const auto [name, argument] : kwargs) named[from_text(name)] = to_value(argument, 0);
-  return nb::tuple(to_object(self.program->run(positional, named, tensors_or_none(weights, "onnx: a weight"))));
+  return nb::tuple(to_python(self.program->run(positional, named, tensors_or_none(weights, "onnx: a weight"))));
 }
 
 void save(const OnnxProgram& self, const nb::bytes& path, const nb::list& weights) {
@@ -118,7 +118,7 @@ nb::list operators() {
 
 const Section kOnnx([](nb::module_& module) {
   nb::class_<OnnxProgram>(module, "OnnxProgram")
-      .def("info", [](const OnnxProgram& self) { return to_object(self.program->info()); })
+      .def("info", [](const OnnxProgram& self) { return to_python(self.program->info()); })
       .def("run", run, nb::arg("args"), nb::arg("kwargs"), nb::arg("weights"))
       .def("save", save, nb::arg("path"), nb::arg("weights"))
       .def("__deepcopy__", [](nb::handle self, nb::handle) { return nb::borrow(self); });

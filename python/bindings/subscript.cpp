@@ -13,14 +13,9 @@ namespace {
 
 using Items = SmallVector<Index, 6>;
 
-struct Release {
-  void operator()(PyObject* object) const { Py_DECREF(object); }
-};
-using Owned = std::unique_ptr<PyObject, Release>;
-
-Owned own(PyObject* object) {
+Reference own(PyObject* object) {
   if (!object) throw_python_error();
-  return Owned(object);
+  return Reference(object);
 }
 
 /// An object's `__index__`. Without an `overflow` exception, a value that is too large is clamped.
@@ -41,8 +36,8 @@ Slice to_slice(PyObject* object) {
 /// Whether `object` is a NumPy array of an unsigned dtype that tensors lack.
 bool is_wide_unsigned_array(PyObject* object) {
   if (PyList_Check(object) || !PyObject_HasAttrString(object, "astype")) return false;
-  const Owned dtype = own(PyObject_GetAttrString(object, "dtype"));
-  const Owned kind = own(PyObject_GetAttrString(dtype.get(), "kind"));
+  const Reference dtype = own(PyObject_GetAttrString(object, "dtype"));
+  const Reference kind = own(PyObject_GetAttrString(dtype.get(), "kind"));
   return PyUnicode_Check(kind.get()) && PyUnicode_CompareWithASCIIString(kind.get(), "u") == 0 &&
          to_position(own(PyObject_GetAttrString(dtype.get(), "itemsize")).get(), nullptr) > 1;
 }

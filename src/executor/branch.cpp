@@ -11,8 +11,6 @@ namespace {
 
 using graph::BufferId;
 
-constexpr int64_t kAlignment = 64;
-
 /// The outer checkpoint saves what the whole branch does.
 class NoPacker {
  public:

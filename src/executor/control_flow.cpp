@@ -24,8 +24,6 @@ const Primitive kCond = {"cond", kTraits | kRandom, prim::infer_routine};
 const Primitive kCondBackward = {"cond_backward", kTraits, prim::infer_routine};
 const Primitive kWhileLoop = {"while_loop", kTraits | kRandom, prim::infer_routine};
 
-constexpr int64_t kAlignment = 64;
-
 void check_predicate(const char* op, const Tensor& pred) {
   SORUS_CHECK(pred.numel() == 1, "{}: the predicate must have one element, but has shape {}", op, pred.sizes());
 }
@@ -95,11 +93,11 @@ class Loop final : public Routine {
   Loop(std::shared_ptr<const Branch> test, std::shared_ptr<const Branch> body)
       : test_(std::move(test)), body_(std::move(body)) {
     outputs = body_->results();
-    int64_t end = round_up(std::max(test_->arena_bytes(), body_->arena_bytes()), kAlignment);
-    flag_offset_ = std::exchange(end, end + kAlignment);
+    int64_t end = round_up(std::max(test_->arena_bytes(), body_->arena_bytes()), executor::kAlignment);
+    flag_offset_ = std::exchange(end, end + executor::kAlignment);
     for (const Layout& layout : outputs) {
       bytes_.push_back(storage_bytes("while_loop", layout));
-      offsets_.push_back(std::exchange(end, end + round_up(bytes_.back(), kAlignment)));
+      offsets_.push_back(std::exchange(end, end + round_up(bytes_.back(), executor::kAlignment)));
     }
     needs = {end, std::numeric_limits<double>::infinity()};
   }

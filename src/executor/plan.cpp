@@ -16,7 +16,6 @@ using graph::Node;
 using graph::Operand;
 using graph::Role;
 
-constexpr int64_t kAlignment = 64;
 /// This many short launches take as long as a long one.
 constexpr size_t kManySteps = 64;
 

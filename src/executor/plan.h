@@ -11,6 +11,9 @@
 
 namespace sorus::executor {
 
+/// Of all that lies in an arena.
+inline constexpr int64_t kAlignment = 64;
+
 /// What one run supplies.
 struct Frame {
   char* arena = nullptr;

@@ -21,6 +21,12 @@ Node copy_like(const Node& model, const Operand& source, const Operand& target) 
           .is_recomputation = model.is_recomputation};
 }
 
+Operand transposed(Operand matrix) {
+  std::swap(matrix.layout.sizes[0], matrix.layout.sizes[1]);
+  std::swap(matrix.layout.strides[0], matrix.layout.strides[1]);
+  return matrix;
+}
+
 bool defines_outputs(const Graph& graph, const Accesses& accesses, NodeId id) {
   return std::ranges::all_of(graph.nodes[id].outputs, [&](const Operand& output) {
     return !output.present() || accesses.definition(output.buffer) == id;

@@ -31,6 +31,8 @@ std::optional<prim::Formula> plain_formula(const Node& node);
 /// A copy that stands where `model` does: on its stream, and with its origin.
 Node copy_like(const Node& model, const Operand& source, const Operand& target);
 
+Operand transposed(Operand matrix);
+
 /// Whether the node may fail or has effects, so that a plan cannot commit before it.
 inline bool is_check(const Node& node) { return node.may_fail || node.has(kHasEffects); }
 

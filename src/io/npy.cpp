@@ -15,7 +15,7 @@ namespace sorus::io {
 namespace {
 
 constexpr int64_t kVersionEnd = 8;
-constexpr int64_t kMaxHeaderBytes = 1 << 16;
+constexpr int64_t kMaxDescriptionBytes = 1 << 16;
 constexpr int64_t kAlignment = 64;
 /// In the order of `DType`.
 constexpr std::string_view kTypeCodes[kNumDTypes] = {"b1", "u1", "i1", "i2", "i4", "i8", "f2", "", "f4", "f8"};
@@ -134,7 +134,8 @@ Tensor read_npy(const Source& source, Device device) {
   const int64_t length_bytes = version == 1 ? 2 : 4;
   int64_t length = 0;
   source.read(kVersionEnd, &length, length_bytes);
-  SORUS_CHECK(length <= kMaxHeaderBytes, "its header claims {} bytes, and the limit is {}", length, kMaxHeaderBytes);
+  SORUS_CHECK(length <= kMaxDescriptionBytes, "its header claims {} bytes, and the limit is {}", length,
+              kMaxDescriptionBytes);
   const std::string header = source.read_string(kVersionEnd + length_bytes, length);
   return read_array(source, kVersionEnd + length_bytes + length, HeaderParser(header).parse(), device);
 }

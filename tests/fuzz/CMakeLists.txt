@@ -5,7 +5,7 @@ cmake_minimum_required(VERSION 3.24)
 project(sorus_fuzz LANGUAGES CXX)
 
 cmake_path(SET root NORMALIZE ${PROJECT_SOURCE_DIR}/../..)
-set(SORUS_BUILD ${root}build/release CACHE PATH "A build in which sorus_objects is up to date")
+set(SORUS_BUILD ${root}build/separate CACHE PATH "A build without SORUS_UNITY in which sorus_objects is up to date")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)

@@ -11,7 +11,7 @@ namespace sorus::graph {
 namespace {
 
 /// A cheap value of more bytes than this is computed again, unless its last reader is at most so many nodes back.
-constexpr int64_t kSmallBytes = 4096;
+constexpr int64_t kNegligibleBytes = 4096;
 constexpr NodeId kNearby = 8;
 
 using Key = std::vector<int64_t>;
@@ -93,7 +93,7 @@ void merge_common_subexpressions(Graph& graph) {
       return input.present() && accesses.is_written_between(input.buffer, earlier, id);
     };
     const bool is_cheap = node.has(kElementwise) || std::ranges::none_of(node.inputs, &Operand::present);
-    const bool wastes_memory = is_cheap && bytes > kSmallBytes && last_use[earlier] + kNearby < id;
+    const bool wastes_memory = is_cheap && bytes > kNegligibleBytes && last_use[earlier] + kNearby < id;
     if (earlier == id || wastes_memory || std::ranges::any_of(node.inputs, has_changed)) {
       earlier = id;
       continue;

@@ -8,7 +8,7 @@ namespace sorus::graph {
 namespace {
 
 /// Up to this size a kept value is worth the launch that it saves, however it was made.
-constexpr int64_t kSmallBytes = 64 << 10;
+constexpr int64_t kAlwaysKeptBytes = 64 << 10;
 
 bool is_steady(const Accesses& accesses, const Node& node) {
   const auto is_kept = [&](const Operand& output) { return !output.present() || accesses.is_steady(output.buffer); };
@@ -35,7 +35,7 @@ std::vector<bool> worth_keeping(const Graph& graph, const Accesses& accesses) {
     }
     for (const Operand& output : node.outputs) {
       if (!output.present()) continue;
-      if (substance[output.buffer] > std::max(sources, kSmallBytes)) is_worth[id] = false;
+      if (substance[output.buffer] > std::max(sources, kAlwaysKeptBytes)) is_worth[id] = false;
       substance[output.buffer] = std::min(substance[output.buffer], sources);
     }
   }

@@ -122,12 +122,6 @@ Run find_run(const Graph& graph, const Accesses& accesses, NodeId last) {
   return run;
 }
 
-Operand transposed(Operand matrix) {
-  std::swap(matrix.layout.sizes[0], matrix.layout.sizes[1]);
-  std::swap(matrix.layout.strides[0], matrix.layout.strides[1]);
-  return matrix;
-}
-
 /// Adds a node that joins the factors on one side along their depth, in the orientation that copies whole rows.
 Operand join_factors(Graph& graph, const Run& run, size_t side, Insertions& insertions) {
   const Node& last = graph.nodes[run[0]];

@@ -23,12 +23,6 @@ Operand without_taps(Operand weight) {
   return weight;
 }
 
-Operand transposed(Operand matrix) {
-  std::swap(matrix.layout.sizes[0], matrix.layout.sizes[1]);
-  std::swap(matrix.layout.strides[0], matrix.layout.strides[1]);
-  return matrix;
-}
-
 }  // namespace
 
 void multiply_pointwise_convolutions(Graph& graph) {

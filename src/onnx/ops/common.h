@@ -25,6 +25,9 @@ inline constexpr std::string_view kMicrosoft = "com.microsoft";
 /// The most that a kernel size, a stride, a count of heads and the like may be. Products of two cannot overflow.
 inline constexpr int64_t kLargestExtent = int64_t{1} << 30;
 
+inline constexpr Operator::Traits kMoves = {.flags = kMovesData};
+inline constexpr Operator::Traits kMeasures = {.flags = kAnyType | kReadsNoValues};
+
 /// An attribute that must be 0 or 1. Runtimes differ in what they make of other numbers.
 bool flag(const NodeInfo& node, std::string_view name, bool fallback = false);
 /// For the attributes that ONNX defines by whether they are zero, such as `transA`.

@@ -142,8 +142,6 @@ void one_hot_op(Context& c) {
   c.output({where(hot, select(values, 0, 1), select(values, 0, 0)), c.input(2).type()});
 }
 
-constexpr Operator::Traits kMoves = {.flags = kMovesData};
-
 const Registration kRows({
     {"Gather", 1, {2}, "axis", gather_op, kMoves},
     {"GatherElements", 11, {2}, "axis", gather_elements, kMoves},

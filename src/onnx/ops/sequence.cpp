@@ -77,7 +77,6 @@ void get_element(Context& c) {
 }
 
 constexpr Operator::Traits kAny = {.flags = kAnyType};
-constexpr Operator::Traits kMeasures = {.flags = kAnyType | kReadsNoValues};
 
 const Registration kRows({
     {"SequenceEmpty", 11, {0}, "dtype", [](Context& c) { c.output(Value(std::vector<Value>())); }},

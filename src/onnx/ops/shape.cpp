@@ -99,9 +99,7 @@ void space_to_depth(Context& c) {
   c.output(flatten(permute(blocks, order), 1, 3));
 }
 
-constexpr Operator::Traits kMoves = {.flags = kMovesData};
 constexpr Operator::Traits kMovesAsTold = {.flags = kMovesData, .settings = inputs({1})};
-constexpr Operator::Traits kMeasures = {.flags = kAnyType | kReadsNoValues};
 
 const Registration kRows({
     {"Identity", 1, {1}, "", [](Context& c) { c.output(c.input(0)); }, {.flags = kAnyType}},

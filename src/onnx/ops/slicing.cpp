@@ -136,19 +136,18 @@ void trilu(Context& c) {
   c.output(masked_fill(x, flag(c, "upper", true) ? lt(diagonal, k) : gt(diagonal, k), 0));
 }
 
-constexpr Operator::Traits kMoves = {.flags = kMovesData};
-constexpr Operator::Traits kMovesAsTold = {.flags = kMovesData, .settings = inputs({1, 2, 3, 4})};
+constexpr Operator::Traits kMovesWithinBounds = {.flags = kMovesData, .settings = inputs({1, 2, 3, 4})};
 
 const Registration kRows({
     {"Slice", 1, {1}, "starts ends axes", slice_op, kMoves},
-    {"Slice", 10, {3, 5}, "", slice_op, kMovesAsTold},
+    {"Slice", 10, {3, 5}, "", slice_op, kMovesWithinBounds},
     {"Split", 2, {1}, "axis split", split_op, {.flags = kMovesDataToAll}},
     {"Split", 13, {1, 2}, "axis num_outputs", split_op, {.flags = kMovesDataToAll, .settings = inputs({1})}},
     {"Concat", 4, {1, Operator::kAnyNumber}, "axis", concat, kMoves},
     {"Pad", 2, {1}, "mode pads value", pad_op, kMoves},
-    {"Pad", 11, {2, 4}, "mode", pad_op, kMovesAsTold},
-    {"CenterCropPad", 18, {2}, "axes", center_crop_pad, kMovesAsTold},
-    {"Trilu", 14, {1, 2}, "upper", trilu, kMovesAsTold},
+    {"Pad", 11, {2, 4}, "mode", pad_op, kMovesWithinBounds},
+    {"CenterCropPad", 18, {2}, "axes", center_crop_pad, kMovesWithinBounds},
+    {"Trilu", 14, {1, 2}, "upper", trilu, kMovesWithinBounds},
 });
 
 }  // namespace

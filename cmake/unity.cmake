@@ -1,0 +1,33 @@
+# Most of a file's build time goes to the templates that all files use, so several are compiled as one. The private
+# names in a folder must therefore differ, apart from those of the objects through which a file registers itself.
+set(sorus_registrations kRows kRules kSection)
+
+# Replaces the files in the list `variable` by units of up to eight from one folder.
+function(sorus_unite variable)
+  if(NOT SORUS_UNITY)
+    return()
+  endif()
+  set(units)
+  foreach(source IN LISTS ${variable})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+    string(MAKE_C_IDENTIFIER ${folder} folder)
+    math(EXPR files_${folder} "0${files_${folder}} + 1")
+    math(EXPR number "(${files_${folder}} + 7) / 8")
+    set(unit ${folder}_${number})
+    list(APPEND units ${unit})
+    # A relative path lets a compiler cache serve other clones.
+    cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${PROJECT_BINARY_DIR}/units)
+    foreach(name IN LISTS sorus_registrations)
+      string(APPEND text_${unit} "#undef ${name}\n#define ${name} ${name}${files_${folder}}\n")
+    endforeach()
+    string(APPEND text_${unit} "#include \"${source}\"\n")
+  endforeach()
+  list(REMOVE_DUPLICATES units)
+  set(files)
+  foreach(unit IN LISTS units)
+    file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/units/${unit}.cpp CONTENT "${text_${unit}}" @ONLY)
+    list(APPEND files ${PROJECT_BINARY_DIR}/units/${unit}.cpp)
+  endforeach()
+  set(${variable} ${files} PARENT_SCOPE)
+endfunction()
