@@ -47,17 +47,18 @@ class Trials(Distribution):
 
     def __init__(
         self,
-        probs: Tensor | float | None,
-        logits: Tensor | float | None,
-        validate_args: bool | None,
-        total_count: Tensor | float | None = None,
+        probs: Tensor | float | None = None,
+        logits: Tensor | float | None = None,
+        validate_args: bool | None = None,
+        *,
+        _total_count: Tensor | float | None = None,
     ) -> None:
         given = logits if probs is None else probs
         if given is None or (probs is not None and logits is not None):
             raise ValueError(f"{type(self).__name__}: give either probs or logits")
         (parameter,) = broadcast_all(given)
-        if total_count is not None:
-            parameter, counts = broadcast_all(parameter, total_count)
+        if _total_count is not None:
+            parameter, counts = broadcast_all(parameter, _total_count)
             self.total_count = counts.to(parameter.dtype)
         setattr(self, "logits" if probs is None else "probs", parameter)
         super().__init__(parameter.shape, (), validate_args)

@@ -22,14 +22,6 @@ class Bernoulli(Trials):
     support = constraints.boolean
     has_enumerate_support = True
 
-    def __init__(
-        self,
-        probs: Tensor | float | None = None,
-        logits: Tensor | float | None = None,
-        validate_args: bool | None = None,
-    ) -> None:
-        super().__init__(probs, logits, validate_args)
-
     @property
     def mean(self) -> Tensor:
         return self.probs

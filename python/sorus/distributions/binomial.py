@@ -26,7 +26,7 @@ class Binomial(Trials):
         logits: Tensor | float | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        super().__init__(probs, logits, validate_args, total_count)
+        super().__init__(probs, logits, validate_args, _total_count=total_count)
         self.support = constraints.integer_interval(0, self.total_count)
 
     @property

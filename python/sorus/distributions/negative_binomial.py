@@ -26,7 +26,7 @@ class NegativeBinomial(Trials):
         logits: Tensor | float | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        super().__init__(probs, logits, validate_args, total_count)
+        super().__init__(probs, logits, validate_args, _total_count=total_count)
 
     @property
     def mean(self) -> Tensor:

@@ -13,7 +13,7 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-/// The operands of a loop, and the steps that the rules share.
+/// The operands of a loop, and the factors and steps that the rules share.
 template <class T>
 class Operands {
  public:
@@ -21,7 +21,13 @@ class Operands {
   using V = hn::Vec<D>;
 
   HWY_INLINE Operands(const UpdateFactors& factors, void* const* operands)
-      : sign_(splat(factors.sign)),
+      : rate(splat(factors.rate)),
+        momentum(splat(factors.momentum)),
+        mean_weight(splat(factors.mean_weight)),
+        square_keep(splat(factors.square_keep)),
+        square_weight(splat(factors.square_weight)),
+        eps(splat(factors.eps)),
+        sign_(splat(factors.sign)),
         decay_(splat(factors.decay)),
         floor_(splat(factors.flush ? std::numeric_limits<T>::min() : 0)),
         decays_(factors.decay != 0) {
@@ -47,6 +53,8 @@ class Operands {
     return value;
   }
 
+  const V rate, momentum, mean_weight, square_keep, square_weight, eps;
+
  private:
   static constexpr int kCount = 5;
 
@@ -60,110 +68,88 @@ class Operands {
 template <class T>
 void sgd(const UpdateFactors& factors, void* const* operands, int64_t count) {
   const Operands<T> at(factors, operands);
-  const auto rate = at.splat(factors.rate);
-  const auto momentum = at.splat(factors.momentum);
-  const auto weight = at.splat(factors.mean_weight);
   const bool nesterov = factors.nesterov;
   for (int64_t i = 0; i < count; i += at.lanes()) {
     const auto parameter = at.parameter(i);
     auto direction = at.gradient(i, parameter);
     if (at.has_state(0)) {
-      const auto buffer = at.set_state(0, i, hn::MulAdd(at.state(0, i), momentum, hn::Mul(direction, weight)));
-      direction = nesterov ? hn::MulAdd(buffer, momentum, direction) : buffer;
+      const auto buffer =
+          at.set_state(0, i, hn::MulAdd(at.state(0, i), at.momentum, hn::Mul(direction, at.mean_weight)));
+      direction = nesterov ? hn::MulAdd(buffer, at.momentum, direction) : buffer;
     }
-    at.set_parameter(i, hn::NegMulAdd(direction, rate, parameter));
+    at.set_parameter(i, hn::NegMulAdd(direction, at.rate, parameter));
   }
 }
 
 template <class T>
 void adam(const UpdateFactors& factors, void* const* operands, int64_t count) {
   const Operands<T> at(factors, operands);
-  const auto rate = at.splat(factors.rate);
   const auto shrink = at.splat(factors.shrink);
-  const auto mean_keep = at.splat(factors.momentum);
-  const auto mean_weight = at.splat(factors.mean_weight);
-  const auto square_keep = at.splat(factors.square_keep);
-  const auto square_weight = at.splat(factors.square_weight);
   const auto root_scale = at.splat(factors.root_scale);
   const auto lookahead = at.splat(factors.lookahead);
   const bool nesterov = factors.nesterov;
-  const auto eps = at.splat(factors.eps);
   for (int64_t i = 0; i < count; i += at.lanes()) {
     const auto parameter = at.parameter(i);
     const auto gradient = at.gradient(i, parameter);
     // Both loads come before the stores: a load waits for an earlier store at the same offset in another page.
-    const auto old_mean = hn::Mul(at.state(0, i), mean_keep);
-    const auto old_square = hn::Mul(at.state(1, i), square_keep);
-    const auto mean = at.set_state(0, i, hn::MulAdd(gradient, mean_weight, old_mean));
-    auto square = at.set_state(1, i, hn::MulAdd(hn::Mul(gradient, square_weight), gradient, old_square));
+    const auto old_mean = hn::Mul(at.state(0, i), at.momentum);
+    const auto old_square = hn::Mul(at.state(1, i), at.square_keep);
+    const auto mean = at.set_state(0, i, hn::MulAdd(gradient, at.mean_weight, old_mean));
+    auto square = at.set_state(1, i, hn::MulAdd(hn::Mul(gradient, at.square_weight), gradient, old_square));
     if (at.has_state(2)) {
       const auto largest = at.state(2, i);  // compared so that a NaN in `square` wins
       square = at.set_state(2, i, hn::IfThenElse(hn::Lt(square, largest), largest, square));
     }
     const auto ahead = nesterov ? hn::MulAdd(gradient, lookahead, mean) : mean;
-    const auto direction = hn::Div(ahead, hn::MulAdd(hn::Sqrt(square), root_scale, eps));
-    at.set_parameter(i, hn::NegMulAdd(direction, rate, hn::Mul(parameter, shrink)));
+    const auto direction = hn::Div(ahead, hn::MulAdd(hn::Sqrt(square), root_scale, at.eps));
+    at.set_parameter(i, hn::NegMulAdd(direction, at.rate, hn::Mul(parameter, shrink)));
   }
 }
 
 template <class T>
 void rmsprop(const UpdateFactors& factors, void* const* operands, int64_t count) {
   const Operands<T> at(factors, operands);
-  const auto rate = at.splat(factors.rate);
-  const auto momentum = at.splat(factors.momentum);
-  const auto keep = at.splat(factors.square_keep);
-  const auto weight = at.splat(factors.square_weight);
-  const auto eps = at.splat(factors.eps);
   for (int64_t i = 0; i < count; i += at.lanes()) {
     const auto parameter = at.parameter(i);
     const auto gradient = at.gradient(i, parameter);
-    const auto weighted = hn::Mul(gradient, weight);
-    auto square = at.set_state(0, i, hn::MulAdd(weighted, gradient, hn::Mul(at.state(0, i), keep)));
+    const auto weighted = hn::Mul(gradient, at.square_weight);
+    auto square = at.set_state(0, i, hn::MulAdd(weighted, gradient, hn::Mul(at.state(0, i), at.square_keep)));
     if (at.has_state(1)) {
-      const auto mean = at.set_state(1, i, hn::MulAdd(at.state(1, i), keep, weighted));
+      const auto mean = at.set_state(1, i, hn::MulAdd(at.state(1, i), at.square_keep, weighted));
       // A square that was flushed must not make the variance negative.
       square = hn::IfThenZeroElse(hn::Eq(square, at.splat(0)), hn::NegMulAdd(mean, mean, square));
     }
-    auto direction = hn::Div(gradient, hn::Add(hn::Sqrt(square), eps));
-    if (at.has_state(2)) direction = at.set_state(2, i, hn::MulAdd(at.state(2, i), momentum, direction));
-    at.set_parameter(i, hn::NegMulAdd(direction, rate, parameter));
+    auto direction = hn::Div(gradient, hn::Add(hn::Sqrt(square), at.eps));
+    if (at.has_state(2)) direction = at.set_state(2, i, hn::MulAdd(at.state(2, i), at.momentum, direction));
+    at.set_parameter(i, hn::NegMulAdd(direction, at.rate, parameter));
   }
 }
 
 template <class T>
 void adadelta(const UpdateFactors& factors, void* const* operands, int64_t count) {
   const Operands<T> at(factors, operands);
-  const auto rate = at.splat(factors.rate);
-  const auto keep = at.splat(factors.square_keep);
-  const auto weight = at.splat(factors.square_weight);
-  const auto eps = at.splat(factors.eps);
   for (int64_t i = 0; i < count; i += at.lanes()) {
     const auto parameter = at.parameter(i);
     const auto gradient = at.gradient(i, parameter);
     const auto moves = at.state(1, i);
-    const auto square =
-        at.set_state(0, i, hn::MulAdd(hn::Mul(gradient, weight), gradient, hn::Mul(at.state(0, i), keep)));
-    const auto move = hn::Mul(hn::Sqrt(hn::Div(hn::Add(moves, eps), hn::Add(square, eps))), gradient);
-    at.set_state(1, i, hn::MulAdd(hn::Mul(move, weight), move, hn::Mul(moves, keep)));
-    at.set_parameter(i, hn::NegMulAdd(move, rate, parameter));
+    const auto square = at.set_state(
+        0, i, hn::MulAdd(hn::Mul(gradient, at.square_weight), gradient, hn::Mul(at.state(0, i), at.square_keep)));
+    const auto move = hn::Mul(hn::Sqrt(hn::Div(hn::Add(moves, at.eps), hn::Add(square, at.eps))), gradient);
+    at.set_state(1, i, hn::MulAdd(hn::Mul(move, at.square_weight), move, hn::Mul(moves, at.square_keep)));
+    at.set_parameter(i, hn::NegMulAdd(move, at.rate, parameter));
   }
 }
 
 template <class T>
 void adamax(const UpdateFactors& factors, void* const* operands, int64_t count) {
   const Operands<T> at(factors, operands);
-  const auto rate = at.splat(factors.rate);
-  const auto mean_keep = at.splat(factors.momentum);
-  const auto mean_weight = at.splat(factors.mean_weight);
-  const auto peak_keep = at.splat(factors.square_keep);
-  const auto eps = at.splat(factors.eps);
   for (int64_t i = 0; i < count; i += at.lanes()) {
     const auto parameter = at.parameter(i);
     const auto gradient = at.gradient(i, parameter);
-    const auto old_peak = hn::Mul(at.state(1, i), peak_keep), size = hn::Add(hn::Abs(gradient), eps);
-    const auto mean = at.set_state(0, i, hn::MulAdd(gradient, mean_weight, hn::Mul(at.state(0, i), mean_keep)));
+    const auto old_peak = hn::Mul(at.state(1, i), at.square_keep), size = hn::Add(hn::Abs(gradient), at.eps);
+    const auto mean = at.set_state(0, i, hn::MulAdd(gradient, at.mean_weight, hn::Mul(at.state(0, i), at.momentum)));
     const auto peak = at.set_state(1, i, hn::IfThenElse(hn::Lt(size, old_peak), old_peak, size));
-    at.set_parameter(i, hn::NegMulAdd(hn::Div(mean, peak), rate, parameter));
+    at.set_parameter(i, hn::NegMulAdd(hn::Div(mean, peak), at.rate, parameter));
   }
 }
 
