@@ -42,14 +42,15 @@ def operands(name):
 
 @pytest.mark.kernels
 @pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", GEOMETRIES)
-def test_conv2d(name, channels_last):
+def test_conv2d(name, dtype, channels_last):
     *inputs, options = operands(name)
 
     def convolve(fw, x, w, b):
         return fw.conv2d(arranged(fw, x, channels_last), arranged(fw, w, channels_last), b, **options)
 
-    check(convolve, *inputs)
+    check(convolve, *inputs, dtype=dtype)
 
 
 X, W, B = randn(2, 4, 7, 9), randn(6, 2, 3, 2), randn(6)

@@ -1,4 +1,4 @@
-// Chooses the kernel of a convolution, and holds the plain loops that serve whatever the float32 kernels do not.
+// Chooses the kernel of a convolution, and holds the plain loops that serve whatever the others do not.
 #include "primitives/convolution.h"
 
 #include "backends/cpu/conv/packed.h"
@@ -91,7 +91,11 @@ KernelPtr prepare_for(const Signature& signature, Kind kind) {
   const Correlation correlation(signature, kind);
   const DType dtype = signature.outputs[0].dtype;
   const bool is_weight = kind == Kind::Weight;
-  if (dtype == DType::Float32 && signature.inputs[0].numel() > 0 && signature.inputs[1].numel() > 0) {
+  const bool has_elements = signature.inputs[0].numel() > 0 && signature.inputs[1].numel() > 0;
+  if (dtype == DType::Float64 && has_elements) {
+    if (KernelPtr kernel = (is_weight ? prepare_gathered_weight : prepare_gathered)(correlation)) return kernel;
+  }
+  if (dtype == DType::Float32 && has_elements) {
     if (KernelPtr kernel = (is_weight ? prepare_depthwise_weight : prepare_depthwise)(correlation)) return kernel;
     if (KernelPtr kernel =
             is_weight ? nullptr : prepare_with_packing(correlation, signature, kind == Kind::Transpose)) {

@@ -86,4 +86,8 @@ KernelPtr prepare_tiled_weight(const Correlation& correlation);
 KernelPtr prepare_depthwise(const Correlation& correlation);
 KernelPtr prepare_depthwise_weight(const Correlation& correlation);
 
+// The same for float64.
+KernelPtr prepare_gathered(const Correlation& c);
+KernelPtr prepare_gathered_weight(const Correlation& c);
+
 }  // namespace sorus::cpu::conv
