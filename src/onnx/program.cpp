@@ -7,6 +7,7 @@
 #include "dispatch/dispatch.h"
 #include "dispatch/recorder.h"
 #include "onnx/constants.h"
+#include "onnx/equal_weights.h"
 #include "onnx/export/writer.h"
 #include "onnx/fusion/fusion.h"
 #include "onnx/interpreter.h"
@@ -95,10 +96,10 @@ Program::Program(const io::Source& source, std::string_view bytes, const std::op
                  std::vector<Tensor>& weights)
     : model_(parse_model({bytes})), info_(survey(model_)) {
   check_supported(model_, info_);
-  separate_equal_weights(model_);
   TensorFiles files(source, bytes, path);
+  check_stored(StoredTensors(model_), files);
+  separate_equal_weights(model_, files);
   const StoredTensors stored(model_);
-  check_stored(stored, files);
   for (TensorProto* tensor : stored.others) take_bytes(*tensor, files);
   lowered_ = lower(model_);
 

@@ -86,6 +86,16 @@ void settle(TensorProto& tensor, Data data) {
 
 }  // namespace
 
+StringPairs read_metadata(std::string_view rest, uint32_t field) {
+  StringPairs pairs;
+  try {
+    for (Message m(rest); m.next();) m.field() == field ? read_pair(m.bytes(), pairs) : m.skip();
+  } catch (const std::exception&) {
+    pairs.clear();
+  }
+  return pairs;
+}
+
 void read_pair(std::string_view message, StringPairs& pairs) {
   auto& [key, value] = pairs.emplace_back();
   for (Message m(message); m.next();) {

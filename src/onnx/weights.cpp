@@ -7,7 +7,6 @@
 #include "onnx/limits.h"
 #include "onnx/tensor_data.h"
 #include "onnx/tensor_reader.h"
-#include "onnx/wire.h"
 #include "sorus/ops/reduction.h"
 
 namespace sorus::onnx {
@@ -96,25 +95,15 @@ bool is_mask(const Tensor& tensor) {
   return amin(tensor).item<double>() <= (tensor.dtype() == DType::Float16 ? -65504 : -1e30);
 }
 
-/// The `metadata_props` among a declared value's other fields. They are only hints, so damage ends them.
-StringPairs metadata_of(const ValueInfoProto& value) {
-  StringPairs pairs;
-  try {
-    for (Message m(value.rest); m.next();) m.field() == 4 ? read_pair(m.bytes(), pairs) : m.skip();
-  } catch (const std::exception&) {
-    pairs.clear();
-  }
-  return pairs;
-}
-
 /// The frequencies of rotary embeddings, by their customary name. A step of training would swamp the low ones.
 bool names_frequencies(std::string_view text) { return text.find("inv_freq") != std::string_view::npos; }
 
 /// PyTorch's exporter notes what each initializer was in the module, or what it was computed from.
 std::map<std::string_view, Role> noted_roles(const GraphProto& graph) {
+  constexpr uint32_t kMetadataField = 4;
   std::map<std::string_view, Role> roles;
   for (const ValueInfoProto& value : graph.value_infos) {
-    for (const auto& [key, note] : metadata_of(value)) {
+    for (const auto& [key, note] : read_metadata(value.rest, kMetadataField)) {
       if (key == "pkg.torch.export.graph_signature.InputSpec.kind") {
         roles[value.name] = note == "PARAMETER" ? Role::Parameter : Role::Buffer;
       } else if (key == "pkg.onnxscript.optimizer.folded_from" && names_frequencies(note)) {
@@ -163,32 +152,6 @@ class PathTree {
 };
 
 }  // namespace
-
-void separate_equal_weights(ModelProto& model) {
-  // Before version 4, each initializer had to be an input too.
-  if (model.producer_name != "pytorch" || model.ir_version < 4) return;
-  constexpr int64_t kLargestBytes = int64_t{1} << 20;
-  int64_t bytes_left = int64_t{1} << 28;
-  GraphProto& graph = model.graph;
-  std::map<std::string_view, const TensorProto*> sources;
-  for (const TensorProto& tensor : graph.initializers) {
-    const bool is_float = !is_carried(tensor.data_type) && is_floating_point(carrier(tensor.data_type));
-    if (is_float && tensor.external_data.empty() && byte_count(tensor) <= kLargestBytes) sources[tensor.name] = &tensor;
-  }
-  for (const ValueInfoProto& input : graph.inputs) sources.erase(input.name);
-
-  std::vector<TensorProto> copies;
-  std::erase_if(graph.nodes, [&](const NodeProto& node) {
-    const bool is_alias = node.op_type == "Identity" && node.domain.empty() && node.attributes.empty() &&
-                          node.inputs.size() == 1 && node.outputs.size() == 1 && !node.outputs[0].empty();
-    const auto found = is_alias ? sources.find(node.inputs[0]) : sources.end();
-    if (found == sources.end() || (bytes_left -= byte_count(*found->second)) < 0) return false;
-    const TensorProto& source = *found->second;
-    copies.push_back({node.outputs[0], source.data_type, source.dims, source.raw_data});
-    return true;
-  });
-  graph.initializers.insert(graph.initializers.end(), copies.begin(), copies.end());
-}
 
 void assign_roles(std::vector<Initializer>& initializers, const GraphProto& graph, const Body& main,
                   const Frame& stored) {

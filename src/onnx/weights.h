@@ -16,10 +16,6 @@ struct Initializer {
   Role role = Role::Constant;
 };
 
-/// PyTorch's TorchScript exporter stores weights that happen to be equal once, and gives the others by Identity. This
-/// makes the small ones, such as those of norms, initializers again, so that training does not tie them.
-void separate_equal_weights(ModelProto& model);
-
 /// Sets the roles. `stored` has the values of the initializers and of the Constant nodes.
 void assign_roles(std::vector<Initializer>& initializers, const GraphProto& graph, const Body& main,
                   const Frame& stored);

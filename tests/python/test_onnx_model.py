@@ -200,6 +200,40 @@ def test_weights_that_the_exporter_found_equal_are_trained_apart(tmp_path):
     onnx.checker.check_model(tmp_path / "m.onnx")
 
 
+class Repeated(torch.nn.Module):
+    """Layers that start out equal, and one that is called twice."""
+
+    def __init__(self, width):
+        super().__init__()
+        nn = torch.nn
+        block = nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width), nn.Linear(width, width, False), nn.Tanh())
+        self.copies, self.twice = nn.Sequential(block, copy.deepcopy(block)), copy.deepcopy(block)
+
+    def forward(self, x):
+        return self.twice(self.twice(self.copies(x)))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("width, dynamo, is_external", [(4, False, False), (520, False, True), (4, True, False)])
+def test_a_step_of_training_ties_the_weights_that_pytorch_ties(width, dynamo, is_external, tmp_path):
+    torch.manual_seed(0)
+    theirs, x, path = Repeated(width).eval(), randn(2, 3, width), tmp_path / "m.onnx"
+    torch.onnx.export(theirs, (torch.tensor(x),), path, dynamo=dynamo, verbose=False)
+    if is_external:
+        onnx.save(onnx.load(path), path, save_as_external_data=True)
+    model = sorus.onnx.load(path)
+    assert len(list(model.parameters())) == len(list(theirs.parameters()))
+    assert {"copies.1.1.weight", "twice.0.bias"} <= model.state_dict().keys()
+    (model(sorus.tensor(x))[0] * sorus.tensor(x)).mean().backward()
+    optim.SGD(model.parameters(), lr=0.1).step()
+    (theirs(torch.tensor(x)) * torch.tensor(x)).mean().backward()
+    torch.optim.SGD(theirs.parameters(), lr=0.1).step()
+    model.save(tmp_path / "tuned.onnx")
+    onnx.checker.check_model(tmp_path / "tuned.onnx")
+    (y,) = sorus.onnx.load(tmp_path / "tuned.onnx")(sorus.tensor(x))
+    assert_same(y, theirs(torch.tensor(x)).detach().numpy(), 1e-4)
+
+
 def test_awkward_names_are_still_parameters():
     names = {"a": "x.y", "b": "x.y.z", "c": "/p..q", "d": "training", "e": "n.forward", "f": "_modules"}
     model = parse("g (float[2] i) => (float[2] o) { o = Sum(i, a, b, c, d, e, f) }", **{k: randn(2) for k in names})
