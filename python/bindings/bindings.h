@@ -43,6 +43,9 @@ PyObject* from_scalar(Scalar value);
 /// A new CPU tensor from a number, nested sequences or an array, as `sorus.tensor` makes it.
 Tensor tensor_from_data(PyObject* data, std::optional<DType> dtype = {});
 
+/// While a thread exports a model, the function through which it gets the sizes that it reads; else null.
+extern constinit thread_local PyObject* size_watcher;
+
 /// `tensor[key]` and `tensor[key] = value`: the type's mapping slots.
 PyObject* get_subscript(PyObject* self, PyObject* key) noexcept;
 int set_subscript(PyObject* self, PyObject* key, PyObject* value) noexcept;

@@ -10,6 +10,9 @@
 #include "values.h"
 
 namespace sorus::python {
+
+constinit thread_local PyObject* size_watcher = nullptr;
+
 namespace {
 
 using schema::Op;
@@ -48,10 +51,19 @@ PyTypeObject* tuple_type(const Overload& overload) {
   return type;
 }
 
+/// Takes over `result`, which is a number or a shape.
+PyObject* watched(PyObject* result, const Overload& overload) {
+  if (size_watcher == nullptr) return result;
+  const nb::object plain = checked(result);
+  const std::string& name = overload.names[0];
+  const bool is_size = name == "shape" || name == "size" || name == "numel" || name == "nelement";
+  return is_size ? PyObject_CallOneArg(size_watcher, plain.ptr()) : Py_NewRef(plain.ptr());
+}
+
 PyObject* to_python(Value& value, const Overload& overload) {
   if (auto* tensor = std::get_if<Tensor>(&value)) return wrap(std::move(*tensor));
-  if (const auto* scalar = std::get_if<Scalar>(&value)) return from_scalar(*scalar);
-  if (const auto* shape = std::get_if<Shape>(&value)) return from_shape(*shape);
+  if (const auto* scalar = std::get_if<Scalar>(&value)) return watched(from_scalar(*scalar), overload);
+  if (const auto* shape = std::get_if<Shape>(&value)) return watched(from_shape(*shape), overload);
   if (const auto* dtype = std::get_if<DType>(&value)) return from_dtype(*dtype);
   if (const auto* device = std::get_if<Device>(&value)) return from_device(*device);
   auto* tensors = std::get_if<std::vector<Tensor>>(&value);

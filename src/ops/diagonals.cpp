@@ -4,6 +4,7 @@
 #include "core/check.h"
 #include "core/function_ref.h"
 #include "core/layout.h"
+#include "dispatch/exporter.h"
 #include "ops/rearrange.h"
 #include "ops/schema/row.h"
 #include "sorus/ops/copy.h"
@@ -25,10 +26,13 @@ Tensor outside(Triangle triangle, const Tensor& input, int64_t diagonal) {
               triangle == Triangle::Lower ? "tril" : "triu", input.sizes());
   if (input.numel() == 0) return new_zeros(input, {}, {.dtype = DType::Bool});
   const int64_t rows = input.size(-2), columns = input.size(-1);
-  const int64_t first = std::clamp(diagonal, -rows, columns);
+  // An exported file serves other sizes too.
+  const bool may_grow = active_exporter() != nullptr;
+  constexpr int64_t kFar = int64_t{1} << 40;
+  const int64_t first = may_grow ? std::clamp(diagonal, -kFar, kFar) : std::clamp(diagonal, -rows, columns);
   // float32 is the dtype that compares fastest, and it holds small positions exactly.
-  const TensorOptions options = {.dtype = rows + columns < (1 << 24) ? DType::Float32 : DType::Int64,
-                                 .device = input.device()};
+  const bool is_small = rows + columns < (1 << 24) && !may_grow;
+  const TensorOptions options = {.dtype = is_small ? DType::Float32 : DType::Int64, .device = input.device()};
   const Tensor column = arange(columns, options), edge = unsqueeze(arange(first, first + rows, options), 1);
   return triangle == Triangle::Lower ? gt(column, edge) : lt(column, edge);
 }

@@ -4,12 +4,14 @@
 #include "autograd/tape.h"
 #include "core/check.h"
 #include "dispatch/dispatch.h"
+#include "dispatch/exporter.h"
 #include "ops/index_selection.h"
 #include "ops/schema/row.h"
 #include "ops/subview.h"
 #include "sorus/ops/copy.h"
 #include "sorus/ops/creation.h"
 #include "sorus/ops/indexing.h"
+#include "sorus/ops/pointwise.h"
 #include "sorus/ops/reduction.h"
 #include "sorus/ops/shape.h"
 #include "sorus/ops/view.h"
@@ -19,6 +21,11 @@ namespace {
 
 Tensor roll_dim(const Tensor& input, int64_t shift, int64_t dim) {
   const int64_t size = input.size(dim);
+  // Where the two parts meet follows no simple formula of a size that may be less than the shift.
+  if (active_exporter() != nullptr) {
+    const Tensor places = arange(size, {.dtype = DType::Int64, .device = input.device()});
+    return index_select(input, dim, remainder(sub(places, shift), size));
+  }
   const int64_t wrapped = (shift % size + size) % size;
   return cat({narrow(input, dim, size - wrapped, wrapped), narrow(input, dim, 0, size - wrapped)}, dim);
 }
@@ -75,7 +82,8 @@ Tensor repeat_positions(const Tensor& counts, int64_t total) {
 Tensor flip(const Tensor& input, IntList dims) {
   Selection selection("flip", BadIndex::Error);
   for (const int64_t dim : wrap_dims("flip", dims, input.dim())) {
-    if (input.numel() > 1 && input.size(dim) > 1) selection.mark_indexed(dim);
+    const bool may_grow = active_exporter() != nullptr && input.dim() > 0 && input.numel() > 0;
+    if (may_grow || (input.numel() > 1 && input.size(dim) > 1)) selection.mark_indexed(dim);
   }
   SmallVector<Tensor, 4> indices;
   for (int64_t dim = 0; dim < input.dim(); ++dim) {

@@ -327,29 +327,6 @@ def test_a_limit_far_below_the_example_is_noticed():
     check(lambda x: x[:32].mean(0), ("n", 3), sizes=[{"n": 128}, {"n": 5}], axes=axes)
 
 
-@pytest.mark.parametrize("size", [1, 4])
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda x, keys: x / max(len(x) - 1, 1),
-        lambda x, keys: x * (0.5 if len(x) > 1 else 2),
-        lambda x, keys: F.scaled_dot_product_attention(x, keys, keys, is_causal=len(x) > 1),
-    ],
-)
-def test_another_number_at_a_size_of_one_is_a_warning(function, size):
-    with pytest.warns(UserWarning, match="other work at n=1"):
-        export(function, (sorus.ones(size, 8), sorus.ones(5, 8)), dynamic_shapes=[{0: "n"}, None])
-
-
-def test_a_size_of_one_that_the_model_treats_apart():
-    with pytest.raises(NotImplementedError, match="other work at b=1"):
-        export(lambda x: x.squeeze(), sorus.ones(1, 3), dynamic_shapes=[{0: "b"}])
-    with pytest.warns(UserWarning, match="other work at b=1"):
-        export(lambda x: x.squeeze(), sorus.ones(2, 3), dynamic_shapes=[{0: "b"}])
-    export(lambda x: x.squeeze(), sorus.ones(2, 3), dynamic_shapes=[{0: Dim("b", min=2)}])
-    check(lambda x: x.flip(0) * 2, ("b", 3), sizes=BATCHES)
-
-
 @pytest.mark.parametrize(
     "options, error, message",
     [

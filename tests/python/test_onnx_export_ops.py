@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from exporting import assert_same, check, export, runner
+from exporting import assert_same, check, export, ops_of, runner
 
 import sorus
 import sorus.nn.functional as F
@@ -126,13 +126,13 @@ def function_of(expression):
 @pytest.mark.parametrize("expression", EXPRESSIONS)
 def test_sequences(expression):
     check(function_of(expression), (1, 7, 6))
-    check(function_of(expression), ("b", "n", 6), sizes=SIZES, tolerance=1e-4)
+    assert "If" not in ops_of(check(function_of(expression), ("b", "n", 6), sizes=SIZES, tolerance=1e-4))
 
 
 @pytest.mark.parametrize("expression", IMAGE_EXPRESSIONS)
 def test_images(expression):
     check(function_of(expression), (1, 4, 8, 9))
-    check(function_of(expression), ("b", 4, "n", 9), sizes=SIZES)
+    assert "If" not in ops_of(check(function_of(expression), ("b", 4, "n", 9), sizes=SIZES))
 
 
 @pytest.mark.parametrize("expression", FIXED_IMAGE_EXPRESSIONS)

@@ -16,6 +16,7 @@ from sorus._tensor import Tensor
 from sorus.export import Dim
 from sorus.nn import Module
 from sorus.onnx._arguments import Arguments, listed_axes
+from sorus.onnx._paths import Explorer
 
 _DEFAULT_OPSET = 20
 # PyTorch's choices of how to get the same results.
@@ -129,19 +130,21 @@ def export(
     axes = dict(zip(inputs, arguments.axes(dynamic_shapes)))
     axes |= {name: listed_axes(listed) for name, listed in (dynamic_axes or {}).items()}
 
+    explorer = Explorer()
+
     def call(tensors: list[Tensor], is_example: bool) -> list[Tensor]:
         positional, keywords = arguments.structure.fill(tensors)
         with _attributes_restored(modules), contextlib.nullcontext() if is_example else warnings.catch_warnings():
             if not is_example:
                 warnings.simplefilter("ignore")
-            return _results_of(model(*positional, **keywords))
+            return _results_of(explorer.watch(lambda: model(*positional, **keywords), tensors))
 
     opset = _DEFAULT_OPSET if opset_version is None else opset_version
-    with _attributes_restored(modules):
+    with _attributes_restored(modules), explorer.explaining():
         if isinstance(owner, Module) and training is not TrainingMode.PRESERVE:
             owner.train(training is TrainingMode.TRAINING)
         contents = _C.export_onnx(
-            call, arguments.tensors, path, inputs, outputs, [*axes.items()], opset, [*weights.items()]
+            call, explorer, arguments.tensors, path, inputs, outputs, [*axes.items()], opset, [*weights.items()]
         )
     if hasattr(f, "write"):
         f.write(contents)

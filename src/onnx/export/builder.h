@@ -66,6 +66,8 @@ struct Node {
   Tensor values = {};
   const Block* block = nullptr;
   graph::Origin origin = {};
+  /// Starts its name in the file, in place of the operator.
+  std::string label = {};
 };
 
 /// The elements `start`, `start + step` and so on.

@@ -5,7 +5,10 @@
 
 namespace sorus::onnx::exporting {
 
-/// `inputs` and `outputs` describe those of `main`. Throws `NotImplementedError` if a result needs a missing node.
+/// Throws `NotImplementedError` if a result needs a missing node.
+void check_complete(const Block& main);
+
+/// `inputs` and `outputs` describe those of `main`, which is complete.
 GraphProto emit(const Block& main, std::vector<ValueInfoProto> inputs, std::vector<ValueInfoProto> outputs);
 
 /// With the sizes that are fixed.

@@ -5,8 +5,8 @@
 #include "dispatch/recorder.h"
 #include "io/file.h"
 #include "onnx/export/emit.h"
-#include "onnx/export/sampling.h"
-#include "onnx/export/translation.h"
+#include "onnx/export/model.h"
+#include "onnx/export/variants.h"
 #include "onnx/export/writer.h"
 
 namespace sorus::onnx {
@@ -87,7 +87,10 @@ ValueInfoProto describe_output(const Block& main, size_t index, const std::strin
   return info;
 }
 
-ModelProto build_model(const autograd::TensorFunction& function, TensorList arguments, const ExportOptions& options) {
+}  // namespace
+
+ModelProto exporting::build_model(const autograd::TensorFunction& function, TensorList arguments,
+                                  const ExportOptions& options, Guide& guide) {
   SORUS_CHECK(active_recorder() == nullptr, "{}: cannot be called in a function that is being compiled or exported",
               kOp);
   SORUS_CHECK_AS(NotImplementedError, options.opset_version >= kFirstOpset && options.opset_version <= kLastOpset,
@@ -95,18 +98,17 @@ ModelProto build_model(const autograd::TensorFunction& function, TensorList argu
                  options.opset_version);
   const std::vector<std::string> input_names = complete_names(options.input_names, arguments.size(), "input");
   const std::vector<Symbol> symbols = find_symbols(arguments, input_names, options);
-  const std::vector<Recording> recordings = record_samples(function, arguments, symbols);
-  SORUS_CHECK_AS(ValueError, !recordings[0].results.empty(), "{}: the model returns no tensor", kOp);
-  const std::vector<std::string> output_names =
-      complete_names(options.output_names, recordings[0].results.size(), "output");
+  std::vector<Layout> layouts;
+  for (const Tensor& argument : arguments) layouts.push_back(layout_of(argument));
+  Variants variants(function, guide, options.opset_version, options.weights);
+  const Translated translated = variants.translate(layouts, symbols);
+  const Block& main = *translated.usual;
+  const std::vector<std::string> output_names = complete_names(options.output_names, main.outputs.size(), "output");
   for (const auto& [name, axes] : options.dynamic_axes) {
     SORUS_CHECK_AS(ValueError, std::ranges::count(input_names, name) + std::ranges::count(output_names, name) > 0,
                    "{}: dynamic_axes has '{}', which is the name of no input or output", kOp, name);
   }
 
-  Builder builder(options.opset_version);
-  translate_all(builder, recordings, options.weights);
-  const Block& main = builder.main();
   std::vector<ValueInfoProto> inputs, outputs;
   for (size_t index = 0; index < input_names.size(); ++index) {
     inputs.push_back(value_info(input_names[index], main.inputs[index]));
@@ -120,20 +122,20 @@ ModelProto build_model(const autograd::TensorFunction& function, TensorList argu
   return {.ir_version = ir_version_of(options.opset_version),
           .opset_imports = {{"", options.opset_version}},
           .producer_name = "sorus",
-          .graph = emit(main, std::move(inputs), std::move(outputs))};
+          .graph = emit(*translated.whole, std::move(inputs), std::move(outputs))};
 }
-
-}  // namespace
 
 void export_model(const autograd::TensorFunction& function, TensorList arguments, const std::string& path,
                   const ExportOptions& options) {
   io::check_path(kOp, path);
-  write_model(kOp, build_model(function, arguments, options), path);
+  Guide blind;
+  write_model(kOp, build_model(function, arguments, options, blind), path);
 }
 
 std::string export_to_bytes(const autograd::TensorFunction& function, TensorList arguments,
                             const ExportOptions& options) {
-  return serialize_model(kOp, build_model(function, arguments, options));
+  Guide blind;
+  return serialize_model(kOp, build_model(function, arguments, options, blind));
 }
 
 void export_model(nn::Module& module, const autograd::TensorFunction& function, TensorList arguments,

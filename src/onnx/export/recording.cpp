@@ -13,6 +13,9 @@
 namespace sorus::onnx::exporting {
 namespace {
 
+/// A size that is only tried must not fill the memory.
+constexpr int64_t kMostComputedBytes = int64_t{1} << 32;
+
 class CallRecorder final : public Exporter {
  public:
   CallRecorder() = default;
@@ -220,6 +223,11 @@ class CallRecorder final : public Exporter {
         // It comes from `empty`.
         if (!input.storage || input.storage->state() != Storage::State::Pending) continue;
         input.storage->make_resident(backend_for(kCpu).allocate(kCpu, input.storage->bytes(), Lifetime::Temporary));
+      }
+      for (const BoundCall::Place& output : call.outputs) {
+        const int64_t bytes = output.storage ? output.storage->bytes() : 0;
+        SORUS_CHECK(bytes <= kMostComputedBytes, "{}: the model needs the values of a tensor of {} bytes", kOp, bytes);
+        recording_.computed_bytes += bytes;
       }
       execute(std::move(call));
     }

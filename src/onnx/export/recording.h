@@ -49,6 +49,8 @@ struct Recording {
   std::vector<Place> arguments;
   std::vector<Recorded> calls;
   std::vector<Place> results;
+  /// Of the values that the model read or kept, which had to be computed.
+  int64_t computed_bytes = 0;
 };
 
 /// The model does what no file can.

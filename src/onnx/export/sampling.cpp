@@ -12,14 +12,16 @@
 namespace sorus::onnx::exporting {
 namespace {
 
-/// A size for each symbol.
-using Point = std::vector<int64_t>;
-
 constexpr size_t kSizesForEachDirection = 9;
 constexpr size_t kJointSamples = 10;
 constexpr size_t kLeastSizes = 3;
-/// Recording costs the same at any size, and a large one shows limits such as `min(length, 4096)`.
+/// Recording computes nothing, and a large size shows limits such as `min(length, 4096)`.
 constexpr int64_t kLargeSize = 16384;
+/// It comes second, so that a loop over a size is noticed while it is short. Some kernels prepare tables of that
+/// length.
+constexpr int64_t kHugeSize = int64_t{1} << 19;
+constexpr int64_t kGrowth = 32;
+constexpr size_t kMostPairedDirections = 8;
 
 /// Symbols that grow together, by the same amount. There are several where the model needs them equal, or their sum.
 struct Direction {
@@ -30,12 +32,14 @@ struct Direction {
 
 class Sampler {
  public:
-  Sampler(const autograd::TensorFunction& function, TensorList arguments, const std::vector<Symbol>& symbols)
-      : function_(function), arguments_(arguments), symbols_(symbols) {
+  Sampler(const autograd::TensorFunction& function, ListView<Layout> arguments, const std::vector<Symbol>& symbols,
+          Guide& guide)
+      : function_(function), arguments_(arguments), symbols_(symbols), guide_(guide) {
     for (const Symbol& symbol : symbols) example_.push_back(symbol.example);
   }
 
-  std::vector<Recording> run() {
+  Samples run() {
+    guide_.begin(symbols_);
     record_base();
     find_directions();
     record_jointly();
@@ -43,28 +47,18 @@ class Sampler {
       record_small(direction);
       record_large(direction);
     }
+    record_ones();
+    record_proposed();
     keep_usable();
-    for (const Direction& direction : directions_) check_size_one(direction);
-    std::vector<Recording> recordings;
-    recordings.reserve(samples_.size());
-    for (auto& [point, recording] : samples_) recordings.push_back(std::move(recording));
-    return recordings;
+    check_repeatable();
+    Samples result = {.outliers = find_outliers()};
+    result.recordings.reserve(samples_.size());
+    for (auto& [point, recording] : samples_) result.recordings.push_back(std::move(recording));
+    return result;
   }
 
  private:
-  Recording record_at(const Point& point) const {
-    std::vector<Shape> shapes;
-    for (const Tensor& argument : arguments_) shapes.emplace_back(argument.sizes());
-    for (size_t index = 0; index < symbols_.size(); ++index) {
-      for (const auto& [argument, dim] : symbols_[index].axes) shapes[argument][dim] = point[index];
-    }
-    std::vector<Layout> layouts;
-    for (const Shape& shape : shapes) {
-      checked_numel(kOp, shape);
-      layouts.push_back(Layout::contiguous(arguments_[layouts.size()].dtype(), shape));
-    }
-    return record(function_, layouts);
-  }
+  Recording record_at(const Point& point) const { return record(function_, layouts_at(arguments_, symbols_, point)); }
 
   std::optional<Recording> try_at(const Point& point) {
     for (size_t index = 0; index < symbols_.size(); ++index) {
@@ -102,8 +96,7 @@ class Sampler {
   [[noreturn]] void fail_different(const Point& a, const Point& b, const std::string& where) const {
     fail<NotImplementedError>(
         "{}. A branch or a loop on a dynamic size cannot be exported, nor can an array or a list that is made from "
-        "one: "
-        "use tensor ops, give the dimension a min and a max, or leave it fixed",
+        "one: use tensor ops, give the dimension a min and a max, or leave it fixed",
         {difference_message(a, b, where)});
   }
 
@@ -126,7 +119,9 @@ class Sampler {
       for (int64_t& size : base_) size = size < 2 ? stand_in : size;
       std::optional<Recording> recording = try_at(base_);
       if (!recording) continue;
-      if (const auto where = find_difference(*recording, example, Likeness::Ops)) {
+      if (std::ranges::min(example_) == 1) {
+        collapsed_.emplace(example_, std::move(example));
+      } else if (const auto where = find_difference(*recording, example, Likeness::Ops)) {
         fail<NotImplementedError>("{}. If the file need not run at that size, export it with a larger example",
                                   {difference_message(base_, example_, *where)});
       }
@@ -136,17 +131,22 @@ class Sampler {
     fail_fixed(small - example_.begin());
   }
 
-  /// Returns whether the model accepts these sizes.
+  /// Returns whether the recording at these sizes joins the others.
   bool sample(const Point& point) {
     if (samples_.contains(point)) return true;
-    if (std::ranges::min(point) < 2) return false;
+    if (std::ranges::min(point) < 1 || collapsed_.contains(point)) return false;
     std::optional<Recording> recording = try_at(point);
     if (!recording) return false;
     const Recording& base = samples_.at(base_);
-    if (const auto where = find_difference(base, *recording, Likeness::Work)) {
+    const bool has_one = std::ranges::min(point) == 1;
+    if (const auto where = find_difference(base, *recording, Likeness::Work); where || has_one) {
       // Some size within the model may have shrunk to one.
-      if (point < base_ && !find_difference(base, *recording, Likeness::Ops)) return false;
-      fail_different(base_, point, *where);
+      const bool is_smaller = !std::ranges::equal(point, base_, std::greater_equal());
+      if (where && !has_one && (!is_smaller || find_difference(base, *recording, Likeness::Ops))) {
+        fail_different(base_, point, *where);
+      }
+      collapsed_.emplace(point, std::move(*recording));
+      return false;
     }
     samples_.emplace(point, std::move(*recording));
     return true;
@@ -168,7 +168,7 @@ class Sampler {
                                n - 2,     n - 3,         n / 4,     3 * n / 4, 3 * n / 2,
                                n + 8,     n + 16,        n + 32,    8 * n,     int64_t{3}}) {
       if (direction.moves.size() == kSizesForEachDirection) break;
-      if (size == n || std::ranges::count(direction.moves, size - n) > 0) continue;
+      if (size < 2 || size == n || std::ranges::count(direction.moves, size - n) > 0) continue;
       if (sample(moved(base_, direction, size - n))) direction.moves.push_back(size - n);
     }
     if (direction.moves.size() + 1 < kLeastSizes) return false;
@@ -229,19 +229,53 @@ class Sampler {
   }
 
   void record_large(const Direction& direction) {
-    const Point& from = roomy_ ? *roomy_ : base_;
+    const Point from = roomy_.value_or(base_);
     const size_t first = direction.symbols[0];
-    const int64_t n = base_[first];
-    for (int64_t size = n * std::max<int64_t>(kLargeSize / n, 2); size > n; size = size / n / 2 * n) {
-      if (sample(moved(from, direction, size + 1 - from[first])) || sample(moved(from, direction, size - from[first])))
-        return;
+    const int64_t n = base_[first], most = symbols_[first].max;
+    const auto at = [&](int64_t size) { return moved(from, direction, size - from[first]); };
+    for (int64_t limit = kLargeSize, reached = n; limit <= kHugeSize; limit *= kGrowth) {
+      const int64_t top = n * std::max<int64_t>(limit / n, 2);
+      if (most <= top && sample(at(most))) return;
+      int64_t size = top;
+      while (size > reached && !sample(at(size + 1)) && !sample(at(size))) size = size / n / 2 * n;
+      // A table that the model keeps for each size would fill the memory.
+      const auto computes_more = [&](const auto& entry) {
+        return entry.second.computed_bytes > samples_.at(base_).computed_bytes;
+      };
+      if (size < top || std::ranges::any_of(samples_, computes_more)) return;
+      reached = size;
     }
   }
 
-  void check_size_one(const Direction& direction) {
-    const Point point = moved(base_, direction, 1 - base_[direction.symbols[0]]);
-    const std::optional<Recording> recording = try_at(point);
-    if (!recording) return;
+  /// Each alone, each pair and all together, since a product such as `batch * length` is one only there.
+  void record_ones() {
+    const auto at_one = [&](const Point& point, const Direction& direction) {
+      const size_t first = direction.symbols[0];
+      return symbols_[first].min > 1 ? point : moved(point, direction, 1 - point[first]);
+    };
+    Point all = base_;
+    for (const Direction& first : directions_) {
+      const Point alone = at_one(base_, first);
+      sample(alone);
+      if (directions_.size() <= kMostPairedDirections) {
+        for (const Direction& second : directions_) sample(at_one(alone, second));
+      }
+      all = at_one(all, first);
+    }
+    sample(all);
+  }
+
+  void record_proposed() {
+    std::vector<std::vector<size_t>> groups;
+    groups.reserve(directions_.size());
+    for (const Direction& direction : directions_) groups.push_back(direction.symbols);
+    for (std::vector<Point> points; !(points = guide_.propose(groups)).empty();) {
+      for (const Point& point : points) sample(point);
+    }
+  }
+
+  /// The first call with a number that does not follow from those of the samples.
+  std::optional<std::string> find_stray(const Point& point, const Recording& recording) const {
     std::vector<const Recording*> samples;
     std::vector<std::vector<int64_t>> sizes(point.size());
     const auto note_sizes = [&](const Point& at) {
@@ -252,15 +286,43 @@ class Sampler {
       note_sizes(at);
     }
     note_sizes(point);
-    std::optional<std::string> where = find_difference(*samples[0], *recording, Likeness::Ops);
-    if (!where) where = find_stray_number(samples, *recording, sizes);
-    if (where) {
-      warn(difference_message(base_, point, *where) +
-           ". The file does as at larger sizes; give the dimension a min of 2 if it need not run at 1");
-    }
+    return find_stray_number(samples, recording, sizes);
   }
 
-  /// Drops the samples in which a size that varies is zero or one, since the strides of such a dimension say nothing.
+  /// The guide does not watch this call, so it shows whether being watched changes what the model does.
+  void check_repeatable() const {
+    if (symbols_.empty()) return;
+    const auto& [point, first] = *samples_.begin();
+    const Recording again = record_at(point);
+    std::optional<std::string> where = find_difference(first, again, Likeness::Ops);
+    if (!where) where = find_stray(point, again);
+    SORUS_CHECK_AS(NotImplementedError, !where,
+                   "{}: the model does other work in a second call at {}, first{}. It must not depend on earlier "
+                   "calls, nor on the exact type of a size: use isinstance(size, int)",
+                   kOp, text_of(point), where.value_or(""));
+  }
+
+  /// Holds the recordings that could not join the samples against them.
+  std::vector<Outlier> find_outliers() const {
+    std::set<int64_t> paths;
+    for (const auto& [point, recording] : samples_) paths.insert(guide_.path(point));
+    std::vector<Outlier> outliers;
+    for (const auto& [point, recording] : collapsed_) {
+      const bool has_one = std::ranges::min(point) == 1, has_own_path = !paths.contains(guide_.path(point));
+      if (!has_one && !has_own_path) continue;
+      std::optional<std::string> where = find_difference(samples_.begin()->second, recording, Likeness::Ops);
+      if (!where) where = find_stray(point, recording);
+      if (where && !has_one) fail_different(base_, point, *where);
+      if (has_one && (where || has_own_path)) {
+        outliers.push_back({point, difference_message(base_, point, where.value_or(" in a comparison"))});
+      }
+    }
+    std::ranges::stable_sort(outliers, {}, [](const Outlier& outlier) { return std::ranges::count(outlier.point, 1); });
+    return outliers;
+  }
+
+  /// Sets aside the samples in which a size that varies is zero or one, since the strides of such a dimension say
+  /// nothing.
   void drop_collapsed(Likeness likeness) {
     std::vector<int64_t> largest;
     for (const auto& [point, recording] : samples_) {
@@ -268,10 +330,12 @@ class Sampler {
       largest.resize(sizes.size());
       for (size_t index = 0; index < sizes.size(); ++index) largest[index] = std::max(largest[index], sizes[index]);
     }
-    std::erase_if(samples_, [&](const auto& sample) {
-      return !std::ranges::equal(all_sizes(sample.second, likeness), largest,
-                                 [](int64_t size, int64_t most) { return size > 1 || size == most; });
-    });
+    for (auto next = samples_.begin(); next != samples_.end();) {
+      const auto sample = next++;
+      const auto is_roomy = [](int64_t size, int64_t most) { return size > 1 || size == most; };
+      if (std::ranges::equal(all_sizes(sample->second, likeness), largest, is_roomy)) continue;
+      collapsed_.insert(samples_.extract(sample));
+    }
   }
 
   void keep_usable() {
@@ -290,13 +354,16 @@ class Sampler {
   }
 
   const autograd::TensorFunction& function_;
-  TensorList arguments_;
+  ListView<Layout> arguments_;
   const std::vector<Symbol>& symbols_;
+  Guide& guide_;
   Point example_;
   Point base_;
   /// Accepted sizes that are all larger than the base's, so that none within the model is likely to be one.
   std::optional<Point> roomy_;
   std::map<Point, Recording> samples_;
+  /// The recordings in which a size that varies is zero or one.
+  std::map<Point, Recording> collapsed_;
   std::vector<Direction> directions_;
   /// The first error that the model raised.
   std::string failure_;
@@ -304,9 +371,23 @@ class Sampler {
 
 }  // namespace
 
-std::vector<Recording> record_samples(const autograd::TensorFunction& function, TensorList arguments,
-                                      const std::vector<Symbol>& symbols) {
-  return Sampler(function, arguments, symbols).run();
+std::vector<Layout> layouts_at(ListView<Layout> arguments, const std::vector<Symbol>& symbols, const Point& point) {
+  std::vector<Shape> shapes;
+  for (const Layout& argument : arguments) shapes.emplace_back(argument.sizes);
+  for (size_t index = 0; index < symbols.size(); ++index) {
+    for (const auto& [argument, dim] : symbols[index].axes) shapes[argument][dim] = point[index];
+  }
+  std::vector<Layout> layouts;
+  for (const Shape& shape : shapes) {
+    checked_numel(kOp, shape);
+    layouts.push_back(Layout::contiguous(arguments[layouts.size()].dtype, shape));
+  }
+  return layouts;
+}
+
+Samples record_samples(const autograd::TensorFunction& function, ListView<Layout> arguments,
+                       const std::vector<Symbol>& symbols, Guide& guide) {
+  return Sampler(function, arguments, symbols, guide).run();
 }
 
 }  // namespace sorus::onnx::exporting
