@@ -98,15 +98,41 @@ bool is_mask(const Tensor& tensor) {
 /// The frequencies of rotary embeddings, by their customary name. A step of training would swamp the low ones.
 bool names_frequencies(std::string_view text) { return text.find("inv_freq") != std::string_view::npos; }
 
+/// The names in quotes that follow `opening`, which ends with the first quote.
+std::set<std::string> quoted_names(const std::string& text, std::string_view opening) {
+  std::set<std::string> names;
+  for (size_t at = 0, end = 0; (at = text.find(opening, end)) != std::string::npos; ++end) {
+    at += opening.size();
+    if ((end = text.find('\'', at)) == std::string::npos) break;
+    names.insert(text.substr(at, end - at));
+  }
+  return names;
+}
+
+/// The parameters of the module that PyTorch exported; none if the file does not list them.
+std::set<std::string> noted_parameters(const GraphProto& graph) {
+  constexpr uint32_t kMetadataField = 16;
+  for (const auto& [key, note] : read_metadata(graph.rest, kMetadataField)) {
+    if (key == "pkg.torch.export.ExportedProgram.graph_signature") return quoted_names(note, "PARAMETER target='");
+  }
+  return {};
+}
+
 /// PyTorch's exporter notes what each initializer was in the module, or what it was computed from.
 std::map<std::string_view, Role> noted_roles(const GraphProto& graph) {
   constexpr uint32_t kMetadataField = 4;
+  const std::set<std::string> parameters = noted_parameters(graph);
+  const auto is_table = [&](const std::string& sources) {
+    const auto is_parameter = [&](const std::string& name) { return parameters.contains(name); };
+    return parameters.empty() ? names_frequencies(sources)
+                              : std::ranges::none_of(quoted_names(sources, "'"), is_parameter);
+  };
   std::map<std::string_view, Role> roles;
   for (const ValueInfoProto& value : graph.value_infos) {
     for (const auto& [key, note] : read_metadata(value.rest, kMetadataField)) {
       if (key == "pkg.torch.export.graph_signature.InputSpec.kind") {
         roles[value.name] = note == "PARAMETER" ? Role::Parameter : Role::Buffer;
-      } else if (key == "pkg.onnxscript.optimizer.folded_from" && names_frequencies(note)) {
+      } else if (key == "pkg.onnxscript.optimizer.folded_from" && is_table(note)) {
         roles[value.name] = Role::Buffer;
       }
     }

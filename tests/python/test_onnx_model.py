@@ -234,6 +234,23 @@ def test_a_step_of_training_ties_the_weights_that_pytorch_ties(width, dynamo, is
     assert_same(y, theirs(torch.tensor(x)).detach().numpy(), 1e-4)
 
 
+class Windowed(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.shift, self.linear = torch.nn.Parameter(torch.randn(9, 4)), torch.nn.Linear(4, 4, bias=False)
+
+    def forward(self, x):
+        return self.linear(x + self.shift[:3]) * torch.arange(4.0).cos()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_a_table_that_the_exporter_computed_from_no_parameter_is_not_trained(tmp_path):
+    torch.onnx.export(Windowed().eval(), (torch.ones(2, 3, 4),), tmp_path / "m.onnx", verbose=False)
+    model = sorus.onnx.load(tmp_path / "m.onnx")
+    assert sorted(parameter.shape for parameter in model.parameters()) == [(3, 4), (4, 4)]
+    assert [buffer.shape for buffer in model.buffers()] == [(4,)]
+
+
 def test_awkward_names_are_still_parameters():
     names = {"a": "x.y", "b": "x.y.z", "c": "/p..q", "d": "training", "e": "n.forward", "f": "_modules"}
     model = parse("g (float[2] i) => (float[2] o) { o = Sum(i, a, b, c, d, e, f) }", **{k: randn(2) for k in names})
