@@ -104,7 +104,8 @@ io::Value load(const std::string& path, const io::LoadOptions& options) {
   const HostUnlock unlocked;
   const Interruptible interruptible(true);
   struct stat status = {};
-  const std::string file = ::stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode) ? io::find_index(path) : path;
+  const std::string file =
+      ::stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode) ? io::find_weights(path) : path;
   io::Value value;
   io::explain_errors("load: cannot read '" + file + "'", [&] { value = io::read_path(file, options); });
   return value;

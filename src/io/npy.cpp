@@ -10,6 +10,7 @@
 #include "io/safetensors.h"
 #include "io/text.h"
 #include "sorus/ops/copy.h"
+#include "sorus/ops/pointwise.h"
 
 namespace sorus::io {
 namespace {
@@ -105,6 +106,14 @@ class HeaderParser {
 }  // namespace
 
 Tensor read_array(const Source& source, int64_t offset, const ArrayFormat& format, Device device) {
+  // Sorus lacks these types, but wider ones hold their values. The state of NumPy's generator is such an array.
+  if (const bool is_short = format.type.ends_with("u2");
+      format.type.size() <= 3 && (is_short || format.type.ends_with("u4"))) {
+    ArrayFormat with_sign = format;
+    with_sign.type[format.type.size() - 2] = 'i';
+    const Tensor wide = to(read_array(source, offset, with_sign, device), is_short ? DType::Int32 : DType::Int64);
+    return bitwise_and(wide, is_short ? int64_t{UINT16_MAX} : int64_t{UINT32_MAX});
+  }
   const DType dtype = parse_type(format.type);
   const int64_t width = element_size(dtype);
   const int64_t bytes = checked_mul("shape", checked_numel("shape", format.sizes), width);

@@ -61,8 +61,9 @@ void add_shard(const Value& shard, const std::string& name, const Dict& weight_m
 
 }  // namespace
 
-std::string find_index(const std::string& folder) {
+std::string find_weights(const std::string& folder) {
   const std::vector<std::string> names = list_folder(folder);
+  const std::string prefix = folder + (folder.ends_with('/') ? "" : "/");
   for (const char* ending : {".safetensors.index.json", ".bin.index.json"}) {
     const std::string* found = nullptr;
     for (const std::string& name : names) {
@@ -71,12 +72,16 @@ std::string find_index(const std::string& folder) {
                   printable(*found), printable(name));
       found = &name;
     }
-    if (found) return folder + (folder.ends_with('/') ? "" : "/") + *found;
+    if (found) return prefix + *found;
   }
-  throw IoError(
-      format_message("load: '{}' is a folder with no *.safetensors.index.json or *.bin.index.json; name a file",
-                     {printable(folder)}),
-      EISDIR);
+  // Any other name could be that of one shard.
+  for (const char* name : {"model.safetensors", "pytorch_model.bin"}) {
+    if (std::ranges::count(names, name) > 0) return prefix + name;
+  }
+  throw IoError(format_message("load: '{}' is a folder with no *.safetensors.index.json, *.bin.index.json, "
+                               "model.safetensors or pytorch_model.bin; name a file",
+                               {printable(folder)}),
+                EISDIR);
 }
 
 Dict read_shards(const Source& index, ReadShard read_shard, Device device) {

@@ -8,8 +8,8 @@
 
 namespace sorus::io {
 
-/// The path of the one index in `folder`. One of safetensors is preferred to one of `.bin` files.
-std::string find_index(const std::string& folder);
+/// The path of the one index in `folder`, or else of its unsharded weights. Safetensors are preferred to `.bin` files.
+std::string find_weights(const std::string& folder);
 
 using ReadShard = FunctionRef<Value(const std::string& name, Device device)>;
 

@@ -186,6 +186,13 @@ def test_no_code_runs(through, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_the_state_of_numpys_generator(through):
+    original, restored = np.random.RandomState(0), np.random.RandomState(1)
+    name, key, *rest = through(original.get_state())
+    restored.set_state((name, key.numpy(), *rest))
+    assert restored.rand() == original.rand()
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_what_is_not_plain_data_is_refused_by_name(through):
     for value, match in [

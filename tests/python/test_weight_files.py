@@ -211,6 +211,22 @@ def npy_with(header):
     return b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header.encode()
 
 
+@pytest.mark.parametrize("code, dtype", [("<u2", sorus.int32), (">u2", sorus.int32), ("<u4", sorus.int64)])
+def test_unsigned_arrays_are_widened(code, dtype):
+    array = np.array([[0, 1, 40000], [np.iinfo(code).max, 2, 3]], code, order="F")
+    tensor = sorus.load(npy(array))
+    assert (tensor.dtype, tensor.tolist()) == (dtype, array.tolist())
+    assert sorus.load(npy(array), map_location="meta").dtype == dtype
+
+
+def test_a_folder_stands_for_its_unsharded_weights(tmp_path):
+    sorus.save({"a": sorus.ones(1)}, tmp_path / "model-00001-of-00002.safetensors")
+    with pytest.raises(IsADirectoryError):
+        sorus.load(tmp_path)
+    sorus.save({"b": sorus.ones(1)}, tmp_path / "model.safetensors")
+    assert list(sorus.load(tmp_path)) == ["b"]
+
+
 BAD_ARRAYS = {
     "Python objects": npy(np.array([None])),
     "structured": npy(np.zeros(1, [("a", "f4")])),
