@@ -155,3 +155,9 @@ def test_rules_match_the_kernels(name, dtype):
         result.backward(torch.randn_like(result))
     assert not comparison.missing
     assert comparison.compared.total() >= 2
+
+
+def test_true_divide_which_some_decompositions_leave_in_the_graph():
+    comparison, operands = Comparison(), (torch.arange(4), torch.tensor(3))
+    comparison.check_rule(aten.true_divide.Tensor, operands, {}, torch.true_divide(*operands))
+    assert not comparison.missing

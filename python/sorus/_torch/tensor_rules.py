@@ -18,7 +18,7 @@ direct(
     isnan isneginf isposinf lcm ldexp le lerp lgamma log log10 log1p log2 logaddexp logaddexp2 logical_and
     logical_not logical_or logical_xor logit lt masked_fill maximum minimum mul mvlgamma nan_to_num ne neg nextafter
     polygamma pow rad2deg reciprocal relu remainder round rsqrt rsub sgn sigmoid sign signbit sin sinc sinh sqrt sub
-    tan tanh trunc where xlogy
+    tan tanh true_divide trunc where xlogy
 
     all amax amin aminmax any argmax argmin bincount bucketize count_nonzero cummax cummin cumprod cumsum dist histc
     isin kthvalue logcumsumexp logsumexp max mean median min mode nanmedian nansum prod searchsorted sort std
