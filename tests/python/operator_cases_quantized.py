@@ -100,6 +100,15 @@ def pointwise(d, op):
     return Case([*inputs, setting(0.0731713, np.float32), zeros(d, dtype)], **options)
 
 
+@cases("QLinearSoftmax", MICROSOFT)
+def softmax(d, op):
+    dtype = d.one(*BYTES)
+    inputs = [d.array([2, 3, 4], dtype), scales(d), zeros(d, dtype), setting(1 / 256, np.float32)]
+    case = Case([*inputs, setting(np.iinfo(dtype).min, dtype)], axis=d.maybe(d.axis(3)))
+    case.attributes["opset"] = d.one(11, 13)
+    return case
+
+
 @cases("QLinearConcat", MICROSOFT)
 def concat(d, op):
     parts = [(d.array([2, 3], np.uint8), scales(d), zeros(d, np.uint8)) for _ in range(d.one(2, 12))]

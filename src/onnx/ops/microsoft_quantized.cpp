@@ -4,6 +4,7 @@
 #include "onnx/ops/windows.h"
 #include "sorus/ops/activation.h"
 #include "sorus/ops/reduction.h"
+#include "sorus/ops/softmax.h"
 
 namespace sorus::onnx {
 namespace {
@@ -34,6 +35,14 @@ void quantized_average_pool(Context& c) {
 
 void quantized_leaky_relu(Context& c) {
   output_quantized(c, leaky_relu(dequantized(c, 0), c.float_attribute("alpha", 0.01F)), 3);
+}
+
+/// Before `opset` 13, it spans all the axes from `axis` on.
+void quantized_softmax(Context& c) {
+  const Tensor x = dequantized(c, 0);
+  const bool spans_rest = c.int_attribute("opset") < 13;
+  const int64_t axis = c.int_attribute("axis", -1);
+  output_quantized(c, spans_rest ? reshape(softmax(flatten(x, axis), -1), x.sizes()) : softmax(x, axis), 3);
 }
 
 /// The result's scale and zero point come first.
@@ -73,6 +82,7 @@ const Registration kRows({
      quantized_average_pool,
      kQuantizedUnary},
     {"QLinearLeakyRelu", 1, {2, 5}, "alpha", quantized_leaky_relu, kQuantizedUnary},
+    {"QLinearSoftmax", 1, {5}, "axis opset", quantized_softmax, kQuantizedUnary},
     {"QLinearConcat",
      1,
      {5, Operator::kAnyNumber},
