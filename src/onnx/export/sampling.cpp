@@ -317,7 +317,9 @@ class Sampler {
         outliers.push_back({point, difference_message(base_, point, where.value_or(" in a comparison"))});
       }
     }
-    std::ranges::stable_sort(outliers, {}, [](const Outlier& outlier) { return std::ranges::count(outlier.point, 1); });
+    std::ranges::sort(outliers, {}, [](const Outlier& outlier) {
+      return std::pair(std::ranges::count(outlier.point, 1), outlier.point);
+    });
     return outliers;
   }
 
