@@ -31,7 +31,15 @@ using autograd::TensorFunction;
 struct CompileOptions {
   /// Makes reading a tensor's value an error. Otherwise the call goes on eagerly, with a warning.
   bool fullgraph = false;
+  /// The most bytes of tensor memory that a call may hold; see docs/budget.md and `memory::parse_size`.
+  std::optional<int64_t> memory_budget = {};
+  /// The folder of the swap file. By default it is `SORUS_SWAP_DIR`, or else `TMPDIR`, or else /var/tmp.
+  std::string swap_dir = {};
 };
+
+namespace detail {
+struct Timeline;
+}
 
 struct PlanReport {
   /// All the tensor memory that a call touches: the sum of the arena, the state, the results and what is kept.
@@ -40,7 +48,7 @@ struct PlanReport {
   int64_t arena_bytes = 0;
   /// The most of those that are live at once, which no arena can be smaller than.
   int64_t lower_bound_bytes = 0;
-  /// Arguments, parameters, buffers and optimizer state.
+  /// Arguments, parameters, buffers and optimizer state, as far as they are not swapped.
   int64_t state_bytes = 0;
   /// What is returned, left in `grad` or saved for a backward outside.
   int64_t result_bytes = 0;
@@ -51,6 +59,19 @@ struct PlanReport {
   std::string graph = {};
   /// If not empty, why this call would run eagerly.
   std::string obstacle = {};
+
+  /// The arithmetic that each call does a second time.
+  int64_t recomputed_flops = 0;
+  /// What each call reads from files and writes to them.
+  int64_t swapped_bytes = 0;
+  /// The smallest `memory_budget` that this call accepts.
+  int64_t min_budget_bytes = 0;
+  /// Sentences on what keeps the plan from needing less memory.
+  std::vector<std::string> notes = {};
+  std::shared_ptr<const detail::Timeline> timeline = {};
+
+  /// Writes a self-contained page that shows the buffers over time and address.
+  void save_html(const std::string& path) const;
 };
 
 /// A few lines.

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "sorus/list_view.h"
@@ -29,6 +32,25 @@ void set_limit(std::optional<int64_t> bytes);
 
 /// Gives idle memory back to the system.
 void empty_cache();
+
+/// The bytes in a size such as "512MiB", "1.5 GB", "2g" or "4096". KB, MB, GB and TB are powers of 1000; KiB, MiB, GiB,
+/// TiB and the single letters are powers of 1024. Case does not matter. Throws `ValueError` for anything else.
+int64_t parse_size(std::string_view text);
+
+/// Until the end of the scope, the large tensors that the calling thread's `load` and `load_state_dict` fill go to a
+/// swap file, one by one. It is for weights that do not fit in memory and cannot stay mapped from their file.
+class LoadToSwap {
+ public:
+  /// The folder is chosen as for `CompileOptions::swap_dir`.
+  explicit LoadToSwap(std::string swap_dir = {});
+  ~LoadToSwap();
+  LoadToSwap(const LoadToSwap&) = delete;
+  LoadToSwap& operator=(const LoadToSwap&) = delete;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
 
 /// A buffer that is live from `lower` up to, but not including, `upper`.
 struct Interval {

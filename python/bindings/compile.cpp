@@ -5,10 +5,12 @@
 
 #include "call_key.h"
 #include "core/check.h"
+#include "dispatch/loading.h"
 #include "executor/function.h"
 #include "graph/tracer.h"
 #include "guards.h"
 #include "host.h"
+#include "scope.h"
 
 namespace sorus::python {
 namespace {
@@ -49,8 +51,8 @@ class PythonBody final : public executor::Body {
   void run() override { result = call_python_with(function_, args_, kwargs_); }
 
   Traced trace() override {
-    record_ =
-        call_python(nb::module_::import_("sorus._compiler.tracing").attr("Record"), to_list(key.objects), is_dry_);
+    record_ = call_python(nb::module_::import_("sorus._compiler.tracing").attr("Record"), to_list(key.objects), is_dry_,
+                          may_undo_);
     const CallKey before(args_, kwargs_, true);
     const nb::list classes = to_list(before.classes);
     const nb::object outputs = call_python(record_.attr("trace"), function_, args_, kwargs_ ? kwargs_ : nb::dict());
@@ -66,6 +68,10 @@ class PythonBody final : public executor::Body {
     return traced;
   }
 
+  void prepare_undo() override { may_undo_ = true; }
+  void undo() override {
+    if (record_) call_python(record_.attr("undo"));
+  }
   bool is_guarded() const override { return true; }
   void collect_garbage() override { call_python(record_.attr("collect_garbage")); }
   bool may_have_stored() const override { return record_ && record_.attr("may_have_stored").ptr() == Py_True; }
@@ -78,6 +84,7 @@ class PythonBody final : public executor::Body {
   nb::handle args_;
   nb::handle kwargs_;
   bool is_dry_;
+  bool may_undo_ = false;
   nb::object record_;
 };
 
@@ -87,7 +94,7 @@ nb::object call(executor::Function& self, nb::handle function, nb::handle args, 
   const executor::Outcome outcome = self.call({body, body.key.tensors, std::move(body.key.key)});
   if (!outcome.has_outputs) return std::move(body.result);
   const auto& front = static_cast<const PythonFront&>(*outcome.front);
-  if (outcome.made_plan) call_python(front.record().attr("warn"));
+  if (outcome.made_plan) call_python(front.record().attr("accept"));
   return front.result(outcome.outputs);
 }
 
@@ -98,6 +105,10 @@ void run_steps(executor::Function& self, nb::handle function, nb::handle next, n
     results.append(call(self, function, args, {}));
   }
 }
+
+struct LoadingScope : memory::LoadToSwap {
+  explicit LoadingScope(const nb::bytes& folder) : LoadToSwap({folder.c_str(), folder.size()}) {}
+};
 
 int traverse(PyObject* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
@@ -126,6 +137,10 @@ void bind_reports(nb::module_& module) {
       .def_ro("num_kernels", &PlanReport::num_kernels)
       .def_ro("graph", &PlanReport::graph, "One line for each kernel. The form of the text may change.")
       .def_ro("obstacle", &PlanReport::obstacle, "If not empty, why the call would run eagerly.")
+      .def_ro("recomputed_flops", &PlanReport::recomputed_flops, "The arithmetic that each call does a second time.")
+      .def_ro("swapped_bytes", &PlanReport::swapped_bytes, "What each call reads from files and writes to them.")
+      .def_ro("min_budget_bytes", &PlanReport::min_budget_bytes, "The smallest `memory_budget` that this call accepts.")
+      .def_ro("notes", &PlanReport::notes, "Sentences on what keeps the plan from needing less memory.")
       .def("__repr__", text);
   nb::class_<CompileStats>(module, "CompileStats", "How a compiled function's calls were served.")
       .def_ro("traces", &CompileStats::traces)
@@ -143,7 +158,14 @@ const Section kSection([](nb::module_& module) {
   static PyType_Slot slots[] = {
       {Py_tp_traverse, reinterpret_cast<void*>(traverse)}, {Py_tp_clear, reinterpret_cast<void*>(clear)}, {}};
   nb::class_<executor::Function>(module, "PlanCache", nb::type_slots(slots))
-      .def(nb::init<std::string, bool>())
+      .def(
+          "__init__",
+          [](executor::Function* self, std::string name, bool fullgraph, std::optional<int64_t> memory_budget,
+             const nb::bytes& swap_dir) {
+            new (self)
+                executor::Function(std::move(name), {fullgraph, memory_budget, {swap_dir.c_str(), swap_dir.size()}});
+          },
+          "name"_a, "fullgraph"_a, "memory_budget"_a.none(), "swap_dir"_a)
       .def("call", call)
       .def("run_steps", run_steps)
       .def("plan",
@@ -153,6 +175,9 @@ const Section kSection([](nb::module_& module) {
            })
       .def("clear", &executor::Function::clear)
       .def("stats", &executor::Function::stats);
+  module.def("parse_size", [](const nb::bytes& text) { return memory::parse_size({text.c_str(), text.size()}); });
+  module.def("put_away", [](const std::vector<Tensor>& tensors) { put_away(tensors); });
+  bind_scope<LoadingScope, nb::bytes>(module, "LoadToSwap");
   module.def("is_compiling", is_compiling);
   module.def("argument_parts",
              [](const nb::tuple& args, const nb::dict& kwargs) { return to_list(CallKey(args, kwargs, true).parts); });

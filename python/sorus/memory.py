@@ -3,13 +3,16 @@ memory planner."""
 
 from __future__ import annotations
 
+import contextlib
 import operator
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator
 from typing import SupportsIndex
 
 from sorus import _C
+from sorus._budget import swap_folder
 
-__all__ = ["empty_cache", "plan_offsets", "reset_peak_stats", "set_limit", "stats"]
+__all__ = ["empty_cache", "load_to_swap", "plan_offsets", "reset_peak_stats", "set_limit", "stats"]
 
 
 def stats() -> dict[str, int]:
@@ -33,6 +36,20 @@ def set_limit(limit: int | None) -> None:
 def empty_cache() -> None:
     """Gives idle memory back to the system."""
     _C.empty_cache()
+
+
+@contextlib.contextmanager
+def load_to_swap(swap_dir: str | os.PathLike[str] | None = None) -> Iterator[None]:
+    """Within it, the large tensors that this thread's `load` and `load_state_dict` fill go to a swap file, one by one.
+
+    It is for weights that do not fit in memory and cannot stay mapped from their file.
+    """
+    scope = _C.LoadToSwap()
+    scope.__enter__(swap_folder(swap_dir))
+    try:
+        yield
+    finally:
+        scope.__exit__()
 
 
 def plan_offsets(

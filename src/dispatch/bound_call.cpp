@@ -8,6 +8,7 @@
 #include "core/function_ref.h"
 #include "core/rethrow.h"
 #include "core/scope_exit.h"
+#include "memory/swap.h"
 #include "runtime/backend.h"
 #include "runtime/host.h"
 #include "runtime/work_queue.h"
@@ -183,6 +184,7 @@ void launch(const Prepared& prepared, std::span<void* const> inputs, std::span<v
 }
 
 void await_access(const Storage& storage, Access access) {
+  memory::check_backing(storage);
   Uses* uses = Uses::find(storage);
   if (uses == nullptr) return;
   std::vector<Ticket> conflicts;
@@ -190,6 +192,12 @@ void await_access(const Storage& storage, Access access) {
   for (const Ticket& ticket : conflicts) ticket.wait();
   if (access == Access::Replace) return uses->forget_failure();
   if (const auto failure = uses->failure(reports_so_far())) failure->report();
+}
+
+void invalidate(Storage& storage, std::exception_ptr error) {
+  auto failure = std::make_shared<Failure>();
+  failure->error = std::move(error);
+  Uses::of(storage).fail(std::move(failure), true);
 }
 
 void execute(BoundCall call) {

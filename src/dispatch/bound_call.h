@@ -39,4 +39,7 @@ enum class Access : uint8_t { Read, Update, Replace };
 /// are needed and the work that should have produced them failed.
 void await_access(const Storage& storage, Access access);
 
+/// Makes every use of the storage's values throw `error`, until they are all replaced.
+void invalidate(Storage& storage, std::exception_ptr error);
+
 }  // namespace sorus

@@ -7,6 +7,7 @@
 #include "dispatch/overlap.h"
 #include "dispatch/recorder.h"
 #include "dispatch/routine.h"
+#include "memory/swap.h"
 #include "primitives/copy.h"
 #include "runtime/backend.h"
 #include "runtime/work_queue.h"
@@ -96,6 +97,7 @@ bool collect_addresses(TensorList tensors, SmallVector<void*, 8>& addresses) {
     }
     const Storage& storage = *impl(tensor).storage;
     if (storage.state() == Storage::State::Pending || storage.uses.load(std::memory_order_relaxed)) return false;
+    if (storage.backing.load(std::memory_order_relaxed)) memory::check_backing(storage);
     addresses.push_back(impl(tensor).address());
   }
   return true;
@@ -182,15 +184,6 @@ void* host_access(const char* op, const Tensor& tensor, bool write) {
               op);
   await_access(*storage, write ? Access::Update : Access::Read);
   return self.address();
-}
-
-Recorder& discarder() {
-  struct Discarder final : Recorder {
-    void record(BoundCall) override {}
-    void before_host_access(const char*, const Tensor&, bool) override {}
-  };
-  static Discarder instance;
-  return instance;
 }
 
 }  // namespace
@@ -304,8 +297,6 @@ RecorderScope::RecorderScope(Recorder* recorder) : previous_(std::exchange(threa
   watcher = recorder;
 }
 RecorderScope::~RecorderScope() { watcher = thread_state.recorder = previous_; }
-
-StateScope::StateScope() : recorder_(active_recorder() && active_recorder()->is_dry() ? &discarder() : nullptr) {}
 
 OpScope::OpScope(const char* name) : previous_(std::exchange(thread_state.op, name)) {}
 OpScope::~OpScope() { thread_state.op = previous_; }

@@ -5,6 +5,10 @@
 
 namespace sorus {
 
+namespace memory {
+class SwapSpace;
+}
+
 /// Receives the calling thread's primitive calls in place of their launch. It sits beneath autograd, so it sees
 /// forward, backward and optimizer alike. Nothing is computed: new tensors have pending storages.
 class Recorder : public Watcher {
@@ -21,8 +25,10 @@ class Recorder : public Watcher {
   virtual bool is_sealed(const Tensor&) const { return false; }
   /// Whether the calls will never run.
   virtual bool is_dry() const { return false; }
-  /// If the recording is a dry one, `undo` runs at its end.
-  virtual void after_dry_run(std::function<void()> /*undo*/) {}
+  /// Where new state goes, if the calls will run within a memory budget.
+  virtual memory::SwapSpace* swap_space() const { return nullptr; }
+  /// State is about to be made in a `StateScope`. `undo` runs if the calls turn out never to run.
+  virtual void declares(std::function<void()> /*undo*/) {}
 };
 
 /// The calling thread's recorder if it is recording, else null.
@@ -41,12 +47,13 @@ class RecorderScope {
 };
 
 /// The tensors made in this scope are state that outlives a step, such as an optimizer's. A recorder takes them for
-/// tensors that existed before. In a dry recording they get no memory.
+/// tensors that existed before. In a dry recording they get no memory, and in a budgeted one large ones start swapped.
 class StateScope {
  public:
   StateScope();
 
  private:
+  std::unique_ptr<Recorder> maker_;
   RecorderScope recorder_;
   LongLivedScope long_lived_;
 };

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "autograd/node.h"
+#include "memory/swap.h"
+#include "runtime/backend.h"
 
 namespace sorus::executor {
 namespace {
@@ -50,8 +52,9 @@ bool Boundary::bind_input(const Input& input, const Tensor& tensor) {
   const graph::Outside& outside = trace_.outside[input.buffer];
   if (outside.is_used || outside.is_exclusive)
     extents_.push_back(extent_of(binding, buffer.bytes, outside.is_exclusive));
-  return !(outside.is_pinned && (offset != 0 || storage.bytes() != buffer.bytes)) &&
-         !(outside.is_written && storage.read_only) && !(buffer.is_stable && storage.is_shared());
+  return !((outside.is_pinned || buffer.is_swapped) && (offset != 0 || storage.bytes() != buffer.bytes)) &&
+         !(buffer.is_swapped && !memory::can_swap(storage)) && !(outside.is_written && storage.read_only) &&
+         !(buffer.is_stable && storage.is_shared());
 }
 
 bool Boundary::place_output(size_t index, const Tensor& target) {
@@ -64,7 +67,7 @@ bool Boundary::place_output(size_t index, const Tensor& target) {
   const graph::Graph& graph = trace_.graph;
   const auto shares_buffer = [&](int32_t other) { return other != kNone && trace_.exits[other].buffer == exit.buffer; };
   const auto is_gradient = [&](const Input& input) { return input.new_grad && shares_buffer(*input.new_grad); };
-  if (!graph.is_whole({exit.buffer, exit.offset, exit.layout}) ||
+  if (!graph.is_whole({exit.buffer, exit.offset, exit.layout}) || graph.buffers[exit.buffer].is_swapped ||
       target.device() != graph.buffers[exit.buffer].device ||
       std::ranges::count_if(trace_.outputs, shares_buffer) > 1 || std::ranges::any_of(trace_.inputs, is_gradient)) {
     return false;
@@ -81,7 +84,27 @@ bool Boundary::place_output(size_t index, const Tensor& target) {
 void Boundary::allocate_results() {
   for (size_t id = trace_.outside.size(); id < bindings_.size(); ++id) {
     const graph::Buffer& buffer = trace_.graph.buffers[id];
-    if (!bindings_[id].storage) bindings_[id].storage = allocate_bytes(buffer.bytes, buffer.device);
+    Ref<Storage>& storage = bindings_[id].storage;
+    if (!storage) storage = allocate_bytes(buffer.bytes, buffer.device);
+    if (storage->state() != Storage::State::Pending) continue;
+    storage->make_resident(backend_for(buffer.device).allocate(buffer.device, buffer.bytes, Lifetime::Temporary));
+  }
+}
+
+void Boundary::drop_replaced_gradients() {
+  std::vector<bool> is_needed(trace_.outside.size());
+  for (const Exit& exit : trace_.exits) {
+    if (exit.input != kNone) is_needed[trace_.inputs[exit.input].buffer] = true;
+  }
+  for (size_t id = 0; id < inputs_.size(); ++id) {
+    const Input& input = trace_.inputs[id];
+    if (input.new_grad && input.grad == Input::Grad::Unread) inputs_[id].set_grad({});
+    if (input.source != Input::Source::Gradient || !trace_.inputs[input.index].new_grad) continue;
+    const bool is_changed = input.version_change != 0 || input.new_requires_grad || input.new_grad;
+    if (is_changed || is_needed[input.buffer] || trace_.outside[input.buffer].is_used) continue;
+    inputs_[input.index].set_grad({});
+    inputs_[id] = {};
+    bindings_[input.buffer] = {};
   }
 }
 
@@ -103,6 +126,7 @@ void Boundary::raise_versions() const {
 }
 
 void Boundary::finish_without_results() {
+  has_committed_ = true;
   raise_versions();
   for (size_t id = 0; id < inputs_.size(); ++id) {
     if (trace_.inputs[id].new_grad == kNone) inputs_[id].set_grad({});

@@ -19,8 +19,15 @@ class Boundary {
   /// Lets output `index` be computed in `target`, if it can be. Call it after `match`.
   bool place_output(size_t index, const Tensor& target);
   void bind(graph::BufferId buffer, Binding binding) { bindings_[buffer] = std::move(binding); }
-  /// Gives a new storage to each result buffer that has none.
+  /// For the first result buffers.
+  void bind_results(ListView<Ref<Storage>> storages) {
+    for (size_t index = 0; index < storages.size(); ++index)
+      bindings_[trace_.outside.size() + index] = {storages[index]};
+  }
+  /// Gives memory to each result buffer that has none.
   void allocate_results();
+  /// Clears the gradients that the call would replace without reading them, so that old and new never exist together.
+  void drop_replaced_gradients();
 
   ListView<Binding> bindings() const { return bindings_; }
   const Tensor& input(size_t index) const { return inputs_[index]; }
@@ -34,6 +41,7 @@ class Boundary {
   std::vector<Tensor> finish(TapeRecorder record_tape);
   /// The part of that which stands if a call fails after its commit point.
   void finish_without_results();
+  bool has_failed_after_commit() const { return has_committed_; }
 
  private:
   bool bind_input(const graph::Input& input, const Tensor& tensor);
@@ -43,6 +51,7 @@ class Boundary {
   std::vector<Tensor> inputs_;
   std::vector<Binding> bindings_;
   std::vector<graph::Extent> extents_;
+  bool has_committed_ = false;
 };
 
 }  // namespace sorus::executor

@@ -8,6 +8,7 @@
 #include "core/check.h"
 #include "dispatch/recorder.h"
 #include "executor/function.h"
+#include "memory/sizes.h"
 #include "sorus/ops/copy.h"
 #include "sorus/ops/shape.h"
 
@@ -60,11 +61,6 @@ class NativeBody final : public executor::Body {
   std::vector<Tensor> stand_ins_;
 };
 
-std::string mebibytes(int64_t bytes) {
-  const int64_t hundredths = (bytes * 100 + (1 << 19)) >> 20;
-  return format_message("{}.{}{} MiB", {hundredths / 100, hundredths / 10 % 10, hundredths % 10});
-}
-
 }  // namespace
 
 struct CompiledFunction::State {
@@ -81,7 +77,7 @@ struct CompiledFunction::State {
 
 CompiledFunction::CompiledFunction(TensorFunction function, const CompileOptions& options) {
   SORUS_CHECK_AS(ValueError, function != nullptr, "compile: the function is empty");
-  state_ = std::shared_ptr<State>(new State{std::move(function), {"a function", options.fullgraph}});
+  state_ = std::shared_ptr<State>(new State{std::move(function), executor::Function("a function", options)});
 }
 
 std::vector<Tensor> CompiledFunction::operator()(TensorList arguments) const { return state_->call(arguments, {}); }
@@ -138,11 +134,16 @@ void CompiledFunction::clear_plans() const { state_->cache.clear(); }
 bool is_compiling() { return active_recorder() != nullptr; }
 
 std::string to_string(const PlanReport& report) {
+  using memory::mebibytes;
   std::string text =
       format_message("{} kernels, peak {}\n  arena    {} (lower bound {})\n  state    {}\n  results  {}\n  kept     {}",
                      {report.num_kernels, mebibytes(report.peak_bytes), mebibytes(report.arena_bytes),
                       mebibytes(report.lower_bound_bytes), mebibytes(report.state_bytes),
                       mebibytes(report.result_bytes), mebibytes(report.kept_bytes)});
+  text +=
+      format_message("\n  swapped  {} in each call\n  repeated {} FLOPs\nThe smallest budget is {}.",
+                     {mebibytes(report.swapped_bytes), report.recomputed_flops, mebibytes(report.min_budget_bytes)});
+  for (const std::string& note : report.notes) text += "\n" + note;
   return report.obstacle.empty() ? text : text + "\nThis call would run eagerly, because it " + report.obstacle + ".";
 }
 

@@ -6,93 +6,34 @@
 #include "core/generator_impl.h"
 #include "core/scope_exit.h"
 #include "dispatch/bound_call.h"
+#include "executor/budget/planner.h"
 #include "executor/turn.h"
-#include "graph/passes.h"
 #include "runtime/host.h"
 #include "sorus/stream.h"
 
 namespace sorus::executor {
-namespace {
 
-graph::Graph& optimized(graph::Graph& graph) {
-  graph::optimize(graph);
-  return graph;
-}
+Resources::Resources(const CompileOptions& options)
+    : budget(options.memory_budget ? std::make_unique<Budget>(*options.memory_budget, options.swap_dir) : nullptr) {}
 
-class Lease {
- public:
-  Lease(Resources& resources, int64_t bytes)
-      : resources_(resources), arena_(bytes > 0 ? resources.lease(bytes) : Ref<Storage>()) {}
-  ~Lease() {
-    if (arena_) resources_.give_back(std::move(arena_));
-  }
-  Lease(const Lease&) = delete;
-  Lease& operator=(const Lease&) = delete;
-
-  char* address() const { return arena_ ? static_cast<char*>(arena_->data()) : nullptr; }
-
- private:
-  Resources& resources_;
-  Ref<Storage> arena_;
-};
-
-}  // namespace
-
-Ref<Storage> Resources::lease(int64_t bytes) {
-  Ref<Storage> arena;
-  if (const std::lock_guard lock(mutex_); !idle_.empty()) {
-    arena = std::move(idle_.back());
-    idle_.pop_back();
-  }
-  if (arena && arena->bytes() >= bytes) return arena;
-  arena = {};
-  const LongLivedScope long_lived;
-  return allocate_bytes(bytes, kCpu);
-}
-
-void Resources::give_back(Ref<Storage> arena) {
-  const std::lock_guard lock(mutex_);
-  idle_.push_back(std::move(arena));
-}
-
-void Resources::release_idle() {
-  const std::lock_guard lock(mutex_);
-  idle_.clear();
-}
-
-Compiled::Compiled(graph::Trace trace, std::shared_ptr<Resources> resources, bool keeps_text)
+Compiled::Compiled(graph::Trace trace, std::shared_ptr<Resources> resources)
     : trace_(std::move(trace)),
-      plan_(optimized(trace_.graph), trace_.streams),
-      prologue_(trace_.graph, plan_.kept()),
       resources_(std::move(resources)),
-      text_(keeps_text ? to_string(trace_.graph) : "") {
-  for (const graph::Buffer& buffer : trace_.graph.buffers) {
-    if (buffer.role == graph::Role::Constant) constant_bytes_ += buffer.bytes;
-  }
-  trace_.graph.buffers.resize(trace_.num_bound);
-  trace_.graph = {std::move(trace_.graph.buffers)};
+      assembly_(assemble(std::exchange(trace_.graph, {}), trace_, resources_->budget.get())) {
+  const std::vector<graph::Buffer> buffers = std::exchange(assembly_.graph, {}).buffers;
+  trace_.graph.buffers.assign(buffers.begin(), buffers.begin() + static_cast<int64_t>(trace_.num_bound));
+  assembly_.placements = std::vector<Placement>();
+  if (resources_->budget) resources_->budget->add_plan(trace_);
 }
 
-Compiled::~Compiled() { resources_->derived.forget(prologue_); }
-
-PlanReport Compiled::report() const {
-  PlanReport report = {.arena_bytes = plan_.arena_bytes(),
-                       .lower_bound_bytes = plan_.lower_bound_bytes(),
-                       .kept_bytes = prologue_.kept_bytes() + constant_bytes_,
-                       .num_kernels = static_cast<int64_t>(plan_.num_kernels()),
-                       .graph = text_};
-  for (size_t id = 0; id < trace_.num_bound; ++id) {
-    const int64_t bytes = trace_.graph.buffers[id].bytes;
-    if (id >= trace_.outside.size()) report.result_bytes += bytes;
-    if (id < trace_.outside.size() && trace_.outside[id].is_used) report.state_bytes += bytes;
-  }
-  report.peak_bytes = report.arena_bytes + report.state_bytes + report.result_bytes + report.kept_bytes;
-  return report;
+Compiled::~Compiled() {
+  if (resources_->budget) resources_->budget->remove_plan(trace_);
+  resources_->derived.forget(assembly_.prologue);
 }
 
 std::shared_ptr<const Snapshot> Compiled::constants() const {
   std::vector<graph::BufferId> changed;
-  return resources_->derived.get(prologue_, {}, changed);
+  return resources_->derived.get(assembly_.prologue, {}, changed);
 }
 
 std::vector<graph::BufferId> Compiled::run(Boundary& boundary) const {
@@ -107,8 +48,9 @@ std::vector<graph::BufferId> Compiled::run(Boundary& boundary) const {
   for (size_t id = 0; id < bindings.size(); ++id) {
     const bool is_outside = id < trace_.outside.size();
     if (!bindings[id].storage || (is_outside && !trace_.outside[id].is_used)) continue;
-    SORUS_CHECK(bindings[id].storage->state() != Storage::State::Pending || bindings[id].storage->bytes() == 0,
-                "compile: a tensor comes from a recording that has not run");
+    SORUS_CHECK(
+        !is_outside || bindings[id].storage->state() != Storage::State::Pending || bindings[id].storage->bytes() == 0,
+        "compile: a tensor comes from a recording that has not run");
     const bool writes = !is_outside || trace_.outside[id].is_written;
     await_access(*bindings[id].storage, writes ? Access::Update : Access::Read);
     if (writes) written.push_back(bindings[id].storage.get());
@@ -116,20 +58,37 @@ std::vector<graph::BufferId> Compiled::run(Boundary& boundary) const {
   const ScopeExit count_writes([&] {
     for (Storage* storage : written) storage->epoch.fetch_add(1, std::memory_order_release);
   });
-  const Turn turn({written.begin(), written.end()});
+  std::optional<Turn> turn;
+  std::optional<Budget::Call> budgeted;
+  std::function<void()> make_room;
+  if (resources_->budget) {
+    budgeted.emplace(*resources_->budget, trace_, assembly_, boundary, resources_->arenas, resources_->derived);
+    make_room = [&] { budgeted->make_room_for_prologue(); };
+  } else {
+    turn.emplace(std::vector<const void*>(written.begin(), written.end()));
+  }
 
   std::vector<graph::BufferId> changed;
+  const Prologue& prologue = assembly_.prologue;
   const std::shared_ptr<const Snapshot> snapshot =
-      prologue_.empty() ? nullptr : resources_->derived.get(prologue_, bindings, changed);
-  const Lease lease(*resources_, plan_.arena_bytes());
+      prologue.empty() ? nullptr : resources_->derived.get(prologue, bindings, changed, make_room);
+  if (budgeted) budgeted->release_idle_memory();
+  const Arenas::Lease lease(resources_->arenas, plan().arena_bytes());
   boundary.allocate_results();
   SmallVector<char*, 64> addresses;
   for (const Binding& binding : bindings) {
-    addresses.push_back(reinterpret_cast<char*>(reinterpret_cast<uintptr_t>(binding.storage->data()) + binding.offset));
+    void* const data = binding.storage ? binding.storage->data() : nullptr;
+    addresses.push_back(reinterpret_cast<char*>(reinterpret_cast<uintptr_t>(data) + binding.offset));
   }
   Frame frame = {.arena = lease.address(), .bound = addresses};
   if (snapshot) frame.kept = snapshot->addresses;
-  launch(boundary, frame);
+  if (budgeted) budgeted->serve(frame);
+  try {
+    launch(boundary, frame);
+  } catch (const IoError& error) {
+    if (budgeted && frame.has_committed) budgeted->note_loss(error, written);
+    throw;
+  }
   return changed;
 }
 
@@ -148,8 +107,8 @@ void Compiled::launch(Boundary& boundary, Frame& frame) const {
   try {
     read_variables();
     std::optional<HostUnlock> unlock;
-    if (plan_.is_long()) unlock.emplace();
-    plan_.run(frame);
+    if (plan().is_long()) unlock.emplace();
+    plan().run(frame);
   } catch (...) {
     if (frame.has_committed) {
       boundary.finish_without_results();

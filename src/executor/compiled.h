@@ -2,39 +2,35 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 
+#include "executor/arenas.h"
+#include "executor/assembly.h"
 #include "executor/boundary.h"
-#include "executor/plan.h"
+#include "executor/budget/budget.h"
 #include "sorus/compile.h"
 
 namespace sorus::executor {
 
 /// What the plans of one function share.
-class Resources {
- public:
-  /// An arena of at least this size, for one call.
-  Ref<Storage> lease(int64_t bytes);
-  void give_back(Ref<Storage> arena);
-  void release_idle();
+struct Resources {
+  explicit Resources(const CompileOptions& options = {});
 
+  Arenas arenas;
   DerivedCache derived;
-
- private:
-  std::mutex mutex_;
-  std::vector<Ref<Storage>> idle_;
+  /// Null if there is none.
+  const std::unique_ptr<Budget> budget;
 };
 
 class Compiled {
  public:
-  Compiled(graph::Trace trace, std::shared_ptr<Resources> resources, bool keeps_text = false);
+  /// Throws `OutOfMemoryError` if the budget cannot be met.
+  Compiled(graph::Trace trace, std::shared_ptr<Resources> resources);
   ~Compiled();
   Compiled(const Compiled&) = delete;
   Compiled& operator=(const Compiled&) = delete;
 
   const graph::Trace& trace() const { return trace_; }
-  const Plan& plan() const { return plan_; }
-  PlanReport report() const;
+  const Plan& plan() const { return assembly_.plan; }
 
   /// Computes the results into `boundary`. It returns the stable buffers that were written since the last run.
   std::vector<graph::BufferId> run(Boundary& boundary) const;
@@ -47,11 +43,8 @@ class Compiled {
   void launch(Boundary& boundary, Frame& frame) const;
 
   graph::Trace trace_;
-  Plan plan_;
-  Prologue prologue_;
   std::shared_ptr<Resources> resources_;
-  std::string text_;
-  int64_t constant_bytes_ = 0;
+  Assembly assembly_;
 };
 
 }  // namespace sorus::executor

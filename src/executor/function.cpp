@@ -4,6 +4,7 @@
 
 #include "core/check.h"
 #include "executor/backward.h"
+#include "executor/report.h"
 #include "graph/tracer.h"
 #include "sorus/autocast.h"
 #include "sorus/runtime.h"
@@ -76,11 +77,15 @@ std::shared_ptr<void>& call_state() {
   return current_state ? *current_state : outside_any_call;
 }
 
+Function::Function(std::string name, const CompileOptions& options)
+    : Function(std::move(name), options.fullgraph, std::make_shared<Resources>(options)) {}
+
 Function::Function(std::string name, bool fullgraph, std::shared_ptr<Resources> resources)
     : name_(std::move(name)), fullgraph_(fullgraph), resources_(std::move(resources)) {}
 
-void Function::warn_of_eager_calls(const std::string& reason) const {
-  warn(format_message("compile: {} runs eagerly, because it {}", {name_, reason}));
+void Function::warn_of_slow_calls(const std::string& reason) const {
+  warn(format_message("compile: {} {}, because it {}",
+                      {name_, resources_->budget ? "is planned anew for each call" : "runs eagerly", reason}));
 }
 
 void Function::take(std::optional<Turn>& turn) const {
@@ -104,8 +109,9 @@ Outcome Function::call(Request request) {
     if (std::optional<Outcome> outcome = replay(request, turn)) return std::move(*outcome);
   }
   if (cache_.note_miss(std::string_view(request.key).substr(given_size))) {
-    warn_of_eager_calls("depends on a value or an object that changes from call to call; pass it as a tensor");
+    warn_of_slow_calls("depends on a value or an object that changes from call to call; pass it as a tensor");
   }
+  if (resources_->budget) return trace_within_budget(request);
   if (cache_.should_trace(request.key)) return trace(request);
   if (!changes_state_) turn.reset();
   cache_.note_eager_call();
@@ -163,28 +169,69 @@ Outcome Function::trace(const Request& request) {
   if (tracer.changes_state() || (!tracer.is_recording() && is_grad_enabled())) changes_state_ = true;
   if (!traced.obstacle.empty()) return give_up(request, tracer, std::move(traced));
 
-  const auto plan = std::make_shared<CachedPlan>(tracer.finish(traced.outputs), resources_);
-  traced.outputs.clear();
-  const graph::Trace& trace = plan->compiled.trace();
-  plan->key = request.key;
-  plan->front = std::move(traced.front);
-  for (size_t tape = 0; tape < trace.tapes.size(); ++tape) {
-    plan->backwards.push_back(std::make_shared<Function>("the backward of " + name_, false, resources_));
-  }
-  Boundary boundary(trace);
-  SORUS_CHECK(boundary.match(request.arguments), "compile: the inputs of {} changed while it was traced", name_);
-  Outcome outcome;
-  if (const auto& results = tracer.results()) {
-    for (size_t index = 0; index < results->size(); ++index) {
-      boundary.bind(static_cast<graph::BufferId>(trace.outside.size() + index), {(*results)[index]});
-    }
-    outcome = finish(plan, boundary);
-  } else {
-    outcome = run(plan, boundary, request.targets);
-  }
+  const std::shared_ptr<CachedPlan> plan = make_plan(request, tracer, traced);
+  Boundary boundary(plan->compiled.trace());
+  match(boundary, request);
+  if (const std::vector<Ref<Storage>> results = tracer.take_results(); tracer.has_run()) boundary.bind_results(results);
+  Outcome outcome = tracer.has_run() ? finish(plan, boundary) : run(plan, boundary, request.targets);
   cache_.insert(plan);
   outcome.made_plan = true;
   return outcome;
+}
+
+/// Eager calls would break the budget. So where only the function's own language is in the way, as when it keeps a new
+/// tensor, its plan runs once, and fills the tensors that the trace made.
+Outcome Function::trace_within_budget(const Request& request) {
+  graph::Tracer tracer(request.body.stand_ins(request.arguments), {.purpose = graph::TraceOptions::Purpose::Budgeted,
+                                                                   .is_guarded = request.body.is_guarded(),
+                                                                   .is_stable = stability(),
+                                                                   .swap_space = &resources_->budget->swap_space});
+  request.body.prepare_undo();
+  resources_->arenas.release_idle();  // makes room for the state that the function may declare
+  std::shared_ptr<CachedPlan> plan;
+  std::optional<Boundary> boundary;
+  std::vector<Ref<Storage>> results;
+  try {
+    Body::Traced traced = run_traced(request.body, tracer);
+    if (tracer.changes_state()) changes_state_ = true;
+    const bool can_plan = tracer.obstacle().empty();
+    if (!can_plan) tracer.abandon(false);
+    if (can_plan) plan = make_plan(request, tracer, traced);
+    const bool is_cached = traced.obstacle.empty();
+    SORUS_CHECK(is_cached || (can_plan && plan->backwards.empty()),
+                "compile: {} cannot be held to a memory budget, because it {}", name_, traced.obstacle);
+    match(boundary.emplace(plan->compiled.trace()), request);
+    results = tracer.take_results();
+    if (is_cached) results.clear();
+    boundary->bind_results(results);
+    if (!is_cached && cache_.note_failure(request.key, traced.obstacle, false)) warn_of_slow_calls(traced.obstacle);
+    Outcome outcome = run(plan, *boundary, request.targets);
+    if (is_cached) cache_.insert(plan);
+    outcome.made_plan = is_cached;
+    return outcome;
+  } catch (...) {
+    const auto lost = std::make_exception_ptr(Error("the tensor comes from a compiled call that failed"));
+    for (const Ref<Storage>& storage : results) invalidate(*storage, lost);
+    if (boundary && boundary->has_failed_after_commit()) throw;
+    tracer.undo_declarations();
+    request.body.undo();
+    throw;
+  }
+}
+
+std::shared_ptr<CachedPlan> Function::make_plan(const Request& request, graph::Tracer& tracer, Body::Traced& traced) {
+  auto plan = std::make_shared<CachedPlan>(tracer.finish(traced.outputs), resources_);
+  traced.outputs.clear();
+  plan->key = request.key;
+  plan->front = std::move(traced.front);
+  for (size_t tape = 0; tape < plan->compiled.trace().tapes.size(); ++tape) {
+    plan->backwards.push_back(std::make_shared<Function>("the backward of " + name_, false, resources_));
+  }
+  return plan;
+}
+
+void Function::match(Boundary& boundary, const Request& request) const {
+  SORUS_CHECK(boundary.match(request.arguments), "compile: the inputs of {} changed while it was traced", name_);
 }
 
 Outcome Function::give_up(const Request& request, graph::Tracer& tracer, Body::Traced traced) {
@@ -195,7 +242,7 @@ Outcome Function::give_up(const Request& request, graph::Tracer& tracer, Body::T
     throw;
   }
   cache_.note_eager_call();
-  if (cache_.note_failure(request.key, traced.obstacle, tracer.has_read_values())) warn_of_eager_calls(traced.obstacle);
+  if (cache_.note_failure(request.key, traced.obstacle, tracer.has_read_values())) warn_of_slow_calls(traced.obstacle);
   return {true, std::move(traced.outputs), std::move(traced.front)};
 }
 
@@ -232,14 +279,15 @@ PlanReport Function::plan(Body& body, TensorList arguments) {
       body.stand_ins(arguments),
       {.purpose = graph::TraceOptions::Purpose::DryRun, .is_guarded = body.is_guarded(), .is_stable = stability()});
   Body::Traced traced = run_traced(body, tracer);
-  PlanReport report = Compiled(tracer.finish(traced.outputs), resources_, true).report();
+  PlanReport report = report_on(tracer.finish(traced.outputs), resources_->budget.get());
   report.obstacle = std::move(traced.obstacle);
   return report;
 }
 
 void Function::clear() {
   cache_.clear();
-  resources_->release_idle();
+  resources_->arenas.release_idle();
+  if (resources_->budget) resources_->budget->release_spill();
 }
 
 }  // namespace sorus::executor

@@ -39,6 +39,10 @@ class Body {
   virtual void collect_garbage() {}
   /// After `trace` has thrown: whether new tensors may have been stored where they will be used.
   virtual bool may_have_stored() const { return true; }
+  /// Called before `trace`, if `undo` may follow it.
+  virtual void prepare_undo() {}
+  /// Takes back what `trace` did to the state of its language.
+  virtual void undo() {}
 };
 
 struct Request {
@@ -66,7 +70,8 @@ std::shared_ptr<void>& call_state();
 /// Any number of threads may call it.
 class Function {
  public:
-  Function(std::string name, bool fullgraph, std::shared_ptr<Resources> resources = std::make_shared<Resources>());
+  Function(std::string name, const CompileOptions& options);
+  Function(std::string name, bool fullgraph, std::shared_ptr<Resources> resources);
 
   Outcome call(Request request);
   PlanReport plan(Body& body, TensorList arguments);
@@ -80,12 +85,15 @@ class Function {
   void take(std::optional<Turn>& turn) const;
   std::optional<Outcome> replay(const Request& request, std::optional<Turn>& turn);
   Outcome trace(const Request& request);
+  Outcome trace_within_budget(const Request& request);
+  std::shared_ptr<CachedPlan> make_plan(const Request& request, graph::Tracer& tracer, Body::Traced& traced);
+  void match(Boundary& boundary, const Request& request) const;
   Body::Traced run_traced(Body& body, graph::Tracer& tracer);
   Outcome give_up(const Request& request, graph::Tracer& tracer, Body::Traced traced);
   Outcome run(const std::shared_ptr<CachedPlan>& plan, Boundary& boundary, TensorList targets);
   static Outcome finish(const std::shared_ptr<CachedPlan>& plan, Boundary& boundary);
   std::function<bool(const Tensor&)> stability() const;
-  void warn_of_eager_calls(const std::string& reason) const;
+  void warn_of_slow_calls(const std::string& reason) const;
 
   const std::string name_;
   const bool fullgraph_;

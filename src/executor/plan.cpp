@@ -1,11 +1,11 @@
 #include "executor/plan.h"
 
 #include <algorithm>
-#include <unordered_map>
 
 #include "executor/undo.h"
 #include "graph/accesses.h"
 #include "memory/offsets.h"
+#include "primitives/transfer.h"
 
 namespace sorus::executor {
 namespace {
@@ -19,47 +19,28 @@ using graph::Role;
 /// This many short launches take as long as a long one.
 constexpr size_t kManySteps = 64;
 
-/// Equal nodes share a kernel, which keeps an unrolled loop's in the processor's cache.
-class Kernels {
- public:
-  explicit Kernels(const Graph& graph) : graph_(graph) {}
-
-  Ref<Prepared> get(const Node& node) {
-    const Device device = graph_.device_of(node);
-    if (node.program) return prepare(*node.primitive, node.signature(), device);
-    std::string key;
-    const auto put = [&](const auto& value) { key.append(reinterpret_cast<const char*>(&value), sizeof(value)); };
-    put(node.primitive);
-    put(device);
-    put(node.inputs.size());
-    for (const int64_t word : node.attributes.words()) put(word);
-    for (const std::vector<Operand>* operands : {&node.inputs, &node.outputs}) {
-      for (const Operand& operand : *operands) {
-        put(operand.present() ? operand.layout.dim() << 8 | static_cast<int64_t>(operand.layout.dtype) : -1);
-        for (const int64_t size : operand.layout.sizes) put(size);
-        for (const int64_t stride : operand.layout.strides) put(stride);
-      }
-    }
-    Ref<Prepared>& prepared = known_[key];
-    if (!prepared) prepared = prepare(*node.primitive, node.signature(), device);
-    return prepared;
-  }
-
- private:
-  const Graph& graph_;
-  std::unordered_map<std::string, Ref<Prepared>> known_;
-};
+Transfer transfer_of(const Graph& graph, const Node& node) {
+  if (node.is(prim::swap_wait)) return {};
+  const bool is_read = node.is(prim::swap_in);
+  const Operand& home = is_read ? node.inputs[0] : node.outputs[0];
+  return {is_read, graph.buffers[home.buffer].role == Role::Spill ? graph::kAbsent : home.buffer, home.offset,
+          home.layout.numel()};
+}
 
 }  // namespace
 
-Plan::Plan(Graph& graph, std::vector<std::shared_ptr<WorkQueue>> streams) : streams_(std::move(streams)) {
+Plan::Plan(Graph& graph, std::vector<std::shared_ptr<WorkQueue>> streams, Kernels& kernels,
+           std::vector<Placement>& placements)
+    : streams_(std::move(streams)) {
   const Protection protection = protect(graph);
   commit_ = protection.commit;
-  Kernels kernels(graph);
-  for (const Node& node : graph.nodes) steps_.push_back(add_step(graph, node, kernels.get(node)));
-  for (const auto& [after, node] : protection.undo) undo_.emplace_back(after, add_step(graph, node, kernels.get(node)));
-  lay_out_arena(graph, join_streams(graph));
-  is_long_ = steps_.size() >= kManySteps || std::ranges::any_of(steps_, &Step::is_long);
+  for (const Node& node : graph.nodes) {
+    steps_.push_back(add_step(graph, node, kernels));
+    num_kernels_ += prim::is_transfer(*node.primitive) ? 0 : 1;
+  }
+  for (const auto& [after, node] : protection.undo) undo_.emplace_back(after, add_step(graph, node, kernels));
+  placements = lay_out_arena(graph, join_streams(graph));
+  is_long_ = steps_.size() >= kManySteps || num_kernels_ < steps_.size() || std::ranges::any_of(steps_, &Step::is_long);
 
   // Until here a kept place has held its buffer's number.
   for (const Place& place : places_) {
@@ -72,8 +53,10 @@ Plan::Plan(Graph& graph, std::vector<std::shared_ptr<WorkQueue>> streams) : stre
   }
 }
 
-Plan::Step Plan::add_step(const Graph& graph, const Node& node, Ref<Prepared> prepared) {
-  Step step = {.kernel = prepared->kernel.get(),
+Plan::Step Plan::add_step(const Graph& graph, const Node& node, Kernels& kernels) {
+  const bool is_transfer = prim::is_transfer(*node.primitive);
+  Ref<Prepared> prepared = is_transfer ? Ref<Prepared>() : kernels.get(graph, node);
+  Step step = {.kernel = prepared ? prepared->kernel.get() : nullptr,
                .first_place = static_cast<uint32_t>(places_.size()),
                .inputs = static_cast<uint32_t>(node.inputs.size()),
                .outputs = static_cast<uint32_t>(node.outputs.size()),
@@ -81,7 +64,7 @@ Plan::Step Plan::add_step(const Graph& graph, const Node& node, Ref<Prepared> pr
                .scalars = static_cast<uint32_t>(node.scalars.size()),
                .stream = node.stream,
                .has_effects = node.has(kHasEffects),
-               .is_long = prepared->is_long};
+               .is_long = prepared && prepared->is_long};
   for (const std::vector<Operand>* operands : {&node.inputs, &node.outputs}) {
     for (const Operand& operand : *operands) {
       Place& place = places_.emplace_back();
@@ -91,6 +74,9 @@ Plan::Step Plan::add_step(const Graph& graph, const Node& node, Ref<Prepared> pr
       if (buffer.role == Role::Constant) {
         constants_.push_back(buffer.constant);
         place = {.offset = reinterpret_cast<uintptr_t>(buffer.constant->data()) + place.offset};
+      } else if (buffer.role == Role::Spill) {
+        spill_bytes_ = buffer.bytes;
+        place = {};
       } else {
         place.table = buffer.role == Role::Private   ? Place::kArena
                       : buffer.role == Role::Derived ? Place::kKept
@@ -104,7 +90,7 @@ Plan::Step Plan::add_step(const Graph& graph, const Node& node, Ref<Prepared> pr
     variables_.push_back(number.variable);
     step.has_variables = step.has_variables || !number.is_constant();
   }
-  details_.push_back({std::move(prepared), node.origin});
+  details_.push_back({std::move(prepared), node.origin, {}, is_transfer ? transfer_of(graph, node) : Transfer()});
   return step;
 }
 
@@ -139,8 +125,9 @@ std::vector<size_t> Plan::join_streams(const Graph& graph) {
   return ends;
 }
 
-void Plan::lay_out_arena(const Graph& graph, ListView<size_t> ends) {
+std::vector<Placement> Plan::lay_out_arena(const Graph& graph, ListView<size_t> ends) {
   std::vector<memory::Interval> intervals;
+  std::vector<BufferId> owners;
   std::vector<int32_t> interval_of(graph.buffers.size(), -1);
   const auto add_uses = [&](const Step& step, size_t lower, size_t upper) {
     const memory::Interval span = {static_cast<int64_t>(lower), static_cast<int64_t>(upper), 0};
@@ -151,6 +138,7 @@ void Plan::lay_out_arena(const Graph& graph, ListView<size_t> ends) {
       if (id < 0) {
         id = static_cast<int32_t>(intervals.size());
         intervals.push_back({span.lower, span.upper, round_up(graph.buffers[place.index].bytes, kAlignment)});
+        owners.push_back(static_cast<BufferId>(place.index));
       }
       intervals[id].upper = std::max(intervals[id].upper, span.upper);
       place.index = id;
@@ -158,6 +146,7 @@ void Plan::lay_out_arena(const Graph& graph, ListView<size_t> ends) {
     if (const int64_t bytes = step.kernel ? step.kernel->needs().workspace_bytes : 0; bytes > 0) {
       places.back() = {Place::kArena, static_cast<uint32_t>(intervals.size())};
       intervals.push_back({span.lower, span.upper, round_up(bytes, kAlignment)});
+      owners.push_back(graph::kAbsent);
     }
   };
   for (size_t index = 0; index < steps_.size(); ++index) add_uses(steps_[index], index, ends[index]);
@@ -170,6 +159,10 @@ void Plan::lay_out_arena(const Graph& graph, ListView<size_t> ends) {
   for (Place& place : places_) {
     if (place.table == Place::kArena) place = {Place::kArena, 0, place.offset + placed.offsets[place.index]};
   }
+  std::vector<Placement> placements;
+  for (size_t id = 0; id < intervals.size(); ++id)
+    placements.push_back({owners[id], intervals[id], placed.offsets[id]});
+  return placements;
 }
 
 }  // namespace sorus::executor

@@ -1,18 +1,35 @@
 // A graph made ready to run: a flat list of prepared launches, with every private buffer and workspace in one arena.
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <vector>
 
 #include "core/function_ref.h"
-#include "dispatch/prepared.h"
-#include "graph/graph.h"
+#include "executor/kernels.h"
 #include "runtime/work_queue.h"
+#include "sorus/memory.h"
 
 namespace sorus::executor {
 
 /// Of all that lies in an arena.
 inline constexpr int64_t kAlignment = 64;
+
+/// A copy between the arena and a swapped buffer.
+struct Transfer {
+  bool is_read = false;
+  /// An outside or result buffer; absent for the spill.
+  graph::BufferId home = graph::kAbsent;
+  int64_t offset = 0;
+  int64_t bytes = 0;
+};
+
+/// Where a private buffer, or else the workspace of step `lower`, lies in the arena.
+struct Placement {
+  graph::BufferId buffer;
+  memory::Interval interval;
+  int64_t offset;
+};
 
 /// What one run supplies.
 struct Frame {
@@ -24,6 +41,10 @@ struct Frame {
   ListView<Scalar> variables = {};
   /// Runs after each node with effects, which may have changed the variables.
   std::function<void()> after_effects = {};
+  /// The same, since it may have touched swapped tensors.
+  std::function<void()> settle_swapped = {};
+  /// Runs on another thread.
+  std::function<void(const Transfer& transfer, char* slot)> transfer = {};
   /// False for a branch or a loop in another plan.
   bool is_outermost = true;
   /// Set when the run passes the commit point.
@@ -34,7 +55,8 @@ struct Frame {
 class Plan {
  public:
   /// `graph` has been through the passes; it gains the nodes that make a step safe to fail.
-  Plan(graph::Graph& graph, std::vector<std::shared_ptr<WorkQueue>> streams);
+  Plan(graph::Graph& graph, std::vector<std::shared_ptr<WorkQueue>> streams, Kernels& kernels,
+       std::vector<Placement>& placements);
 
   /// On an error before the commit point, it leaves the outside buffers as they were.
   void run(Frame& frame) const;
@@ -43,7 +65,10 @@ class Plan {
   const std::vector<graph::BufferId>& kept() const { return kept_; }
   int64_t arena_bytes() const { return arena_bytes_; }
   int64_t lower_bound_bytes() const { return lower_bound_bytes_; }
-  size_t num_kernels() const { return steps_.size(); }
+  int64_t spill_bytes() const { return spill_bytes_; }
+  /// Transfers do not count.
+  size_t num_kernels() const { return num_kernels_; }
+  bool has_effects() const { return std::ranges::any_of(steps_, &Step::has_effects); }
   /// Whether a run takes long enough to be worth releasing the host's lock.
   bool is_long() const { return is_long_; }
 
@@ -77,12 +102,13 @@ class Plan {
     graph::Origin origin;
     /// The steps on other streams that it must wait for.
     std::vector<int32_t> waits = {};
+    Transfer transfer = {};
   };
 
-  Step add_step(const graph::Graph& graph, const graph::Node& node, Ref<Prepared> prepared);
+  Step add_step(const graph::Graph& graph, const graph::Node& node, Kernels& kernels);
   /// For each step, the one before which it has certainly finished.
   std::vector<size_t> join_streams(const graph::Graph& graph);
-  void lay_out_arena(const graph::Graph& graph, ListView<size_t> ends);
+  std::vector<Placement> lay_out_arena(const graph::Graph& graph, ListView<size_t> ends);
 
   std::vector<Step> steps_;
   std::vector<Detail> details_;
@@ -99,6 +125,8 @@ class Plan {
   std::vector<graph::BufferId> kept_;
   int64_t arena_bytes_ = 0;
   int64_t lower_bound_bytes_ = 0;
+  int64_t spill_bytes_ = 0;
+  size_t num_kernels_ = 0;
   bool is_long_ = false;
 };
 

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <bit>
 #include <optional>
+#include <unordered_set>
 
 #include "autograd/node.h"
 #include "dispatch/bound_call.h"
+#include "executor/plan.h"
 #include "graph/tracer.h"
 #include "sorus/stream.h"
 
@@ -39,7 +41,8 @@ bool Snapshot::Source::is_current(ListView<Binding> bindings) const {
 }
 
 std::shared_ptr<const Snapshot> DerivedCache::get(const Prologue& prologue, ListView<Binding> bindings,
-                                                  std::vector<BufferId>& changed) {
+                                                  std::vector<BufferId>& changed,
+                                                  const std::function<void()>& make_room) {
   const auto lock = lock_politely(mutex_);
   if (const auto found = snapshots_.find(&prologue); found != snapshots_.end()) {
     for (const Snapshot::Source& source : found->second->sources) {
@@ -55,17 +58,44 @@ std::shared_ptr<const Snapshot> DerivedCache::get(const Prologue& prologue, List
     };
     const auto stale = std::ranges::count_if(entry.second->sources, is_written);
     if (entry.first != &prologue && stale == 0) return false;
-    if (2 * stale < std::ssize(entry.second->sources)) old.push_back(entry.second);
+    if (!make_room && 2 * stale < std::ssize(entry.second->sources)) old.push_back(entry.second);
     return true;
   });
   std::erase_if(values_, [](const auto& entry) { return entry.second.expired(); });
+  if (make_room) make_room();
   auto snapshot = std::make_shared<const Snapshot>(prologue.run(bindings, values_));
+  inherited_.clear();
   return snapshots_[&prologue] = std::move(snapshot);
 }
 
 void DerivedCache::forget(const Prologue& prologue) {
   const auto lock = lock_politely(mutex_);
   snapshots_.erase(&prologue);
+}
+
+int64_t DerivedCache::trim_others(const Prologue& prologue, ListView<Binding> bindings, int64_t allowance) {
+  const auto lock = lock_politely(mutex_);
+  inherited_.clear();
+  if (const auto own = snapshots_.find(&prologue); own != snapshots_.end()) {
+    inherited_ = own->second->owners;
+  } else {
+    Snapshot unused;
+    for (const std::string& key : prologue.keys(bindings, unused)) {
+      if (const auto found = values_.find(key); found != values_.end()) inherited_.push_back(found->second.lock());
+    }
+  }
+  std::unordered_set<std::shared_ptr<const Derived>> counted(inherited_.begin(), inherited_.end());
+  if (snapshots_.contains(&prologue)) inherited_.clear();
+  int64_t bytes = 0;
+  for (const auto& [owner, snapshot] : snapshots_) {
+    for (const std::shared_ptr<const Derived>& derived : snapshot->owners) {
+      if (!counted.insert(derived).second) continue;
+      for (const Ref<Storage>& storage : *derived) bytes += storage ? storage->bytes() : 0;
+    }
+  }
+  if (bytes <= allowance) return bytes;
+  std::erase_if(snapshots_, [&](const auto& entry) { return entry.first != &prologue; });
+  return 0;
 }
 
 Prologue::Prologue(const graph::Graph& graph, std::vector<BufferId> kept)
@@ -85,11 +115,37 @@ Prologue::Prologue(const graph::Graph& graph, std::vector<BufferId> kept)
 
 int64_t Prologue::kept_bytes() const {
   int64_t bytes = 0;
-  for (const BufferId buffer : kept_) bytes += buffers_.at(buffer).bytes;
+  for (const BufferId buffer : kept_) bytes += round_up(buffers_.at(buffer).bytes, kAlignment);
   return bytes;
 }
 
-/// An empty key stands for a value that is not shared.
+int64_t Prologue::scratch_bytes(const graph::Graph& graph, Kernels& kernels) const {
+  // A node's outputs go together, after the last reader of any.
+  std::vector<size_t> last_use(nodes_.size());
+  for (size_t node = 0; node < nodes_.size(); ++node) {
+    last_use[node] = node;
+    for (const Operand& input : nodes_[node].inputs) {
+      if (const auto found = producers_.find(input.buffer); found != producers_.end())
+        last_use[found->second.node] = node;
+    }
+  }
+  std::vector<int64_t> released(nodes_.size());
+  int64_t live = 0;
+  int64_t most = 0;
+  for (size_t node = 0; node < nodes_.size(); ++node) {
+    for (const Operand& output : nodes_[node].outputs) {
+      if (!output.present() || std::ranges::binary_search(kept_, output.buffer)) continue;
+      const int64_t bytes = round_up(buffers_.at(output.buffer).bytes, kAlignment);
+      live += bytes;
+      released[last_use[node]] += bytes;
+    }
+    const Kernel* kernel = kernels.get(graph, nodes_[node])->kernel.get();
+    most = std::max(most, live + (kernel ? round_up(kernel->needs().workspace_bytes, kAlignment) : 0));
+    live -= released[node];
+  }
+  return most;
+}
+
 std::vector<std::string> Prologue::keys(ListView<Binding> bindings, Snapshot& snapshot) const {
   std::vector<std::string> all;
   std::vector<bool> is_listed(bindings.size());

@@ -1,14 +1,14 @@
 // Derived buffers, such as packed weights: computed once, shared among plans, and renewed when a source is written.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
-#include "dispatch/prepared.h"
-#include "graph/graph.h"
+#include "executor/kernels.h"
 
 namespace sorus::executor {
 
@@ -43,16 +43,22 @@ class Prologue;
 /// The derived buffers of all the plans of one function. Any thread may use it.
 class DerivedCache {
  public:
-  /// Runs as much of the prologue as is out of date. `changed` gets the sources that made the last snapshot so.
+  /// Runs as much of the prologue as is out of date. `changed` gets the sources that made the last snapshot so. With
+  /// `make_room`, it first drops all that is out of date, and calls that.
   std::shared_ptr<const Snapshot> get(const Prologue& prologue, ListView<Binding> bindings,
-                                      std::vector<graph::BufferId>& changed);
+                                      std::vector<graph::BufferId>& changed,
+                                      const std::function<void()>& make_room = {});
   void forget(const Prologue& prologue);
+  /// Drops what only other plans use, if that is more than `allowance` bytes. Returns the bytes of it that remain.
+  int64_t trim_others(const Prologue& prologue, ListView<Binding> bindings, int64_t allowance);
 
  private:
   std::mutex mutex_;
   std::unordered_map<const Prologue*, std::shared_ptr<const Snapshot>> snapshots_;
   /// By all that their values depend on. A snapshot that holds one also holds the sources that its key names.
   std::unordered_map<std::string, std::weak_ptr<const Derived>> values_;
+  /// What `trim_others` took from other plans for the next snapshot.
+  std::vector<std::shared_ptr<const Derived>> inherited_;
 };
 
 class Prologue {
@@ -62,6 +68,10 @@ class Prologue {
 
   bool empty() const { return nodes_.empty(); }
   int64_t kept_bytes() const;
+  /// The most that a run takes beside that.
+  int64_t scratch_bytes(const graph::Graph& graph, Kernels& kernels) const;
+  /// All that each node's values depend on; empty if they are not shared. It lists the sources in `snapshot`.
+  std::vector<std::string> keys(ListView<Binding> bindings, Snapshot& snapshot) const;
   /// Takes what it can from `known`, and adds what it computes.
   Snapshot run(ListView<Binding> bindings, std::unordered_map<std::string, std::weak_ptr<const Derived>>& known) const;
 
@@ -71,7 +81,6 @@ class Prologue {
     size_t output;
   };
 
-  std::vector<std::string> keys(ListView<Binding> bindings, Snapshot& snapshot) const;
   Derived compute(size_t node, ListView<Binding> bindings, ListView<std::shared_ptr<const Derived>> values,
                   bool is_kept) const;
 

@@ -55,7 +55,10 @@ class Plan::Runner {
         rethrow_failure();
       }
       run_step(index);
-      if (step.has_effects && frame_.after_effects) frame_.after_effects();
+      if (step.has_effects) [[unlikely]] {
+        if (frame_.after_effects) frame_.after_effects();
+        if (frame_.settle_swapped) frame_.settle_swapped();
+      }
       if (step.is_long) Interruptible::poll();
     }
     drain();
@@ -69,6 +72,13 @@ class Plan::Runner {
     } catch (...) {
       graph::rethrow_from(plan_.details_[index].origin);
     }
+  }
+
+  void run_queued(size_t index) const {
+    const Transfer& transfer = plan_.details_[index].transfer;
+    if (transfer.bytes == 0) return run_step(index);
+    const Place& slot = plan_.places_[plan_.steps_[index].first_place + (transfer.is_read ? 1 : 0)];
+    frame_.transfer(transfer, frame_.arena + slot.offset);
   }
 
   void launch(const Step& step) const {
@@ -95,7 +105,7 @@ class Plan::Runner {
     const auto job = [this, index] {
       for (const int32_t other : plan_.details_[index].waits) tickets_[other].wait();
       try {
-        if (!has_failed_) run_step(index);
+        if (!has_failed_) run_queued(index);
       } catch (...) {
         if (!has_failed_.exchange(true)) failure_ = std::current_exception();
       }

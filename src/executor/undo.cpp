@@ -17,20 +17,6 @@ bool is_outside(const Graph& graph, const Operand& operand) {
   return operand.present() && graph.buffers[operand.buffer].role == graph::Role::Outside;
 }
 
-size_t find_commit(const Graph& graph) {
-  size_t commit = graph.nodes.size();
-  size_t after_check = 0;
-  bool has_written = false;
-  for (size_t index = 0; index < graph.nodes.size(); ++index) {
-    const Node& node = graph.nodes[index];
-    if (node.may_fail) after_check = index + 1;
-    if (node.may_fail && !node.has(kHasEffects) && has_written) commit = after_check;
-    if (std::ranges::none_of(node.outputs, [&](const Operand& output) { return is_outside(graph, output); })) continue;
-    commit = std::max(std::exchange(has_written, true) ? commit : index, after_check);
-  }
-  return commit;
-}
-
 class Saver {
  public:
   Saver(Graph& graph, std::vector<Node>& nodes, Protection& protection)
@@ -81,6 +67,20 @@ class Saver {
 };
 
 }  // namespace
+
+size_t find_commit(const Graph& graph) {
+  size_t commit = graph.nodes.size();
+  size_t after_check = 0;
+  bool has_written = false;
+  for (size_t index = 0; index < graph.nodes.size(); ++index) {
+    const Node& node = graph.nodes[index];
+    if (node.may_fail) after_check = index + 1;
+    if (node.may_fail && !node.has(kHasEffects) && has_written) commit = after_check;
+    if (std::ranges::none_of(node.outputs, [&](const Operand& output) { return is_outside(graph, output); })) continue;
+    commit = std::max(std::exchange(has_written, true) ? commit : index, after_check);
+  }
+  return commit;
+}
 
 Protection protect(Graph& graph) {
   const size_t commit = find_commit(graph);

@@ -21,8 +21,10 @@ struct Protection {
 };
 
 /// The commit point is the first write to an outside buffer, unless a node that may fail has to come after it. Only
-/// a node with effects that follows all such writes is let off. Then it follows that node, and nodes are added that
-/// save what the earlier writes replace.
+/// a node with effects that follows all such writes is let off. Then it follows that node.
+size_t find_commit(const graph::Graph& graph);
+
+/// Adds nodes that save what the writes before the commit point replace.
 Protection protect(graph::Graph& graph);
 
 }  // namespace sorus::executor

@@ -125,7 +125,8 @@ std::vector<std::vector<NodeId>> dependencies(const Graph& graph) {
     for (const Operand& output : node.outputs) {
       if (output.present()) histories[output.buffer].add(output, id, true, earlier);
     }
-    if (node.may_fail || node.has(kHasEffects)) earlier.push_back(std::exchange(last_check, id));
+    if (node.may_fail || node.has(kHasEffects) || node.has(kChecksValues)) earlier.push_back(last_check);
+    if (node.may_fail || node.has(kHasEffects)) last_check = id;
     if (node.has(kHasEffects)) {
       earlier.insert(earlier.end(), since_effect.begin(), since_effect.end());
       since_effect.clear();

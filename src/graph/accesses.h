@@ -49,7 +49,8 @@ class Accesses {
 
 /// For each node, the earlier nodes that it must follow, each once: those that touch the same bytes where one of the
 /// two writes. Nodes with effects keep their order among themselves, and against those that use outside buffers or
-/// variables. Nodes that may fail keep their order, so that the first error is the one that eager mode raises.
+/// variables. Nodes that may fail keep their order, so that the first error is the one that eager mode raises,
+/// and those that rely on their checks follow them.
 std::vector<std::vector<NodeId>> dependencies(const Graph& graph);
 
 }  // namespace sorus::graph

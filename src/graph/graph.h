@@ -30,6 +30,8 @@ enum class Role : uint8_t {
   Constant,
   /// Written by the prologue, and kept from call to call.
   Derived,
+  /// A range of the swap file, where private buffers wait. Only transfers touch it.
+  Spill,
 };
 
 struct Buffer {
@@ -39,6 +41,12 @@ struct Buffer {
   /// For an outside buffer: it seldom changes between calls, and never unnoticed. A weight in inference is such.
   bool is_stable = false;
   Ref<Storage> constant = {};
+  /// For an outside or result buffer: whether its storage could be in a file, and whether a call needs it there. Only
+  /// transfers touch a swapped buffer.
+  bool may_swap = false;
+  bool is_swapped = false;
+  /// The buffer of which this private one holds a copy or a part.
+  BufferId stands_for = kAbsent;
 };
 
 struct Operand {

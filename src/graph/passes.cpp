@@ -37,22 +37,20 @@ constexpr Pass kPasses[] = {
     {"fusion", fuse_pointwise},
     {"joins", join_in_place},
     {"schedule", schedule},
-    {"in place", reuse_in_place},
 };
-
-bool is_verifying() {
-  const char* text = std::getenv("SORUS_VERIFY");
-  return text != nullptr && *text != '\0' && std::string_view(text) != "0";
-}
 
 }  // namespace
 
+void check_pass(const Graph& graph, const char* name) {
+  const char* text = std::getenv("SORUS_VERIFY");
+  if (text != nullptr && *text != '\0' && std::string_view(text) != "0") verify(graph, name);
+}
+
 void optimize(Graph& graph) {
-  const bool verifies = is_verifying();
-  if (verifies) verify(graph, "trace");
+  check_pass(graph, "trace");
   for (const Pass& pass : kPasses) {
     pass.run(graph);
-    if (verifies) verify(graph, pass.name);
+    check_pass(graph, pass.name);
   }
 }
 

@@ -1,12 +1,17 @@
 // The passes, one file each in `passes/`. Each keeps the meaning of the graph, and leaves it swept.
 #pragma once
 
-#include "graph/graph.h"
+#include "graph/accesses.h"
 
 namespace sorus::graph {
 
-/// Runs all the passes, in order. With `SORUS_VERIFY=1` the verifier runs after each.
+/// Runs the passes in order, up to `schedule`. `reuse_in_place` is left for whoever has the last word on the order.
 void optimize(Graph& graph);
+/// With `SORUS_VERIFY=1` it runs the verifier.
+void check_pass(const Graph& graph, const char* name);
+
+/// What each node follows in a schedule: its dependencies, and for a write to an outside buffer also the last check.
+std::vector<std::vector<NodeId>> ordering(const Graph& graph);
 
 void remove_dead_code(Graph& graph);
 void rename_buffers(Graph& graph);

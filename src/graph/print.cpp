@@ -7,7 +7,7 @@ namespace sorus::graph {
 namespace {
 
 const char* prefix(Role role) {
-  constexpr const char* kPrefixes[] = {"t", "in", "out", "const", "kept"};
+  constexpr const char* kPrefixes[] = {"t", "in", "out", "const", "kept", "spill"};
   return kPrefixes[static_cast<size_t>(role)];
 }
 
@@ -43,6 +43,7 @@ std::string describe(const Graph& graph, const Node& node) {
   }
   text += ")";
   if (node.stream != 0) text += format_message(" on stream {}", {node.stream});
+  if (node.is_recomputation) text += " again";
   if (node.origin.op != nullptr) text += format_message("  # {}", {node.origin.op});
   if (node.origin.line != nullptr) text += format_message(" at {}", {node.origin.line});
   return text;

@@ -170,8 +170,12 @@ bool Tracer::is_sealed(const Tensor& tensor) const {
          (buffer == kAbsent || !journal_.records[buffer].is_new() || impl(tensor).storage->read_only);
 }
 
-void Tracer::after_dry_run(std::function<void()> undo) {
-  if (is_dry()) undo_.push_back(std::move(undo));
+void Tracer::declares(std::function<void()> undo) {
+  if (is_dry() || swap_space() != nullptr) undo_.push_back(std::move(undo));
+}
+
+void Tracer::undo_declarations() {
+  for (const std::function<void()>& undo : std::exchange(undo_, {})) undo();
 }
 
 /// Values that the host wrote become a constant, and each call copies them.
@@ -329,6 +333,8 @@ void Tracer::break_graph(const std::string& action) {
   const char* line = current_line();
   const std::string reason = line ? action + " at " + line : action;
   SORUS_CHECK(!is_dry(), "plan: the function cannot be planned without running it, because it {}", reason);
+  SORUS_CHECK(swap_space() == nullptr, "compile: the function cannot be held to a memory budget, because it {}",
+              reason);
   SORUS_CHECK(may_run(), "compile: a function in cond or while_loop cannot be compiled, because it {}", reason);
   SORUS_CHECK(!options_.fullgraph, "compile: with fullgraph=True the function cannot be compiled, because it {}",
               reason);
@@ -338,7 +344,7 @@ void Tracer::break_graph(const std::string& action) {
 }
 
 void Tracer::abandon(bool computes) {
-  for (const std::function<void()>& undo : std::exchange(undo_, {})) undo();
+  undo_declarations();
   if (mode_ != Mode::Deferred) {
     // A call that failed while running may have left gradients that will never have values.
     for (const Journal::Watched& input : journal_.watched) {

@@ -16,8 +16,9 @@ namespace sorus::graph {
 struct TraceOptions {
   enum class Purpose : uint8_t {
     Call,
-    DryRun,  ///< Nothing may run.
-    Branch,  ///< Nothing may run, and the inputs belong to another trace.
+    Budgeted,  ///< Nothing may run, but the plan will.
+    DryRun,    ///< Nothing may run.
+    Branch,    ///< Nothing may run, and the inputs belong to another trace.
   };
 
   Purpose purpose = Purpose::Call;
@@ -28,6 +29,8 @@ struct TraceOptions {
   bool is_guarded = false;
   /// Whether a captured tensor may be taken to change seldom.
   std::function<bool(const Tensor&)> is_stable = {};
+  /// For a budgeted call.
+  memory::SwapSpace* swap_space = nullptr;
 };
 
 /// Sets the function that gives the user's current line, for errors and warnings. It may return null.
@@ -74,15 +77,20 @@ class Tracer final : public Recorder {
   void abandon(bool computes);
   /// Undoes the effects on the inputs that the trace describes. The outputs are of no further use.
   Trace finish(TensorList outputs);
-  /// After `finish`, if the calls have run: the storage of each result buffer.
-  const std::optional<std::vector<Ref<Storage>>>& results() const { return results_; }
+  /// After `finish`: the storage that the function's own tensors have for each result buffer. It is pending unless the
+  /// calls have run.
+  std::vector<Ref<Storage>> take_results() { return std::move(results_); }
+  bool has_run() const { return has_run_; }
+  /// Takes back the state that the function declared, for a dry run or a plan that was refused.
+  void undo_declarations();
 
   void record(BoundCall call) override;
   void before_host_access(const char* op, const Tensor& tensor, bool writes) override;
   bool is_recording() const override { return mode_ != Mode::Eager; }
   bool is_sealed(const Tensor& tensor) const override;
   bool is_dry() const override { return options_.purpose == TraceOptions::Purpose::DryRun; }
-  void after_dry_run(std::function<void()> undo) override;
+  memory::SwapSpace* swap_space() const override { return options_.swap_space; }
+  void declares(std::function<void()> undo) override;
 
   void made(const Tensor& tensor, Birth birth) override;
   void aliased(const Tensor& source, const Tensor& alias) override;
@@ -149,9 +157,10 @@ class Tracer final : public Recorder {
   /// The nodes that give tensors from the host their values. They go in front of the others.
   std::vector<Node> initial_copies_;
   std::string obstacle_;
-  std::optional<std::vector<Ref<Storage>>> results_;
+  std::vector<Ref<Storage>> results_;
   const WorkQueue* const queue_ = current_queue();
   uint64_t first_sequence_ = 0;
+  bool has_run_ = false;
   bool has_read_values_ = false;
   bool has_differentiated_ = false;
 };

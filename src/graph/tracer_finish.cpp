@@ -5,6 +5,7 @@
 #include "graph/census.h"
 #include "graph/exits.h"
 #include "graph/tracer.h"
+#include "memory/swap.h"
 
 namespace sorus::graph {
 namespace {
@@ -96,7 +97,7 @@ bool Tracer::changes_state() const {
 }
 
 Trace Tracer::finish(TensorList outputs) {
-  // Only a dry run gets here with leaks.
+  // Only a dry run, or a budgeted call that will not be repeated, gets here with leaks.
   std::vector<BufferId> kept = Census(journal_, outputs, first_sequence_).leaks();
   journal_.note_effects();
   describe_exits(trace_, journal_, outputs, first_sequence_, options_.purpose == TraceOptions::Purpose::Branch);
@@ -116,7 +117,8 @@ Trace Tracer::finish(TensorList outputs) {
 
   journal_.restore_tensors();
   if (mode_ == Mode::Deferred) journal_.restore_generators();
-  for (const std::function<void()>& undo : std::exchange(undo_, {})) undo();
+  if (is_dry()) undo_declarations();
+  has_run_ = mode_ == Mode::Running;
   fit_outside_buffers();
   number_bound_buffers_first();
   mode_ = Mode::Eager;
@@ -165,7 +167,6 @@ void Tracer::number_bound_buffers_first() {
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](BufferId id) { return std::pair(rank(id), id); });
 
-  if (mode_ == Mode::Running) results_.emplace();
   std::vector<BufferId> numbers(buffers.size());
   std::vector<Buffer> sorted;
   for (const BufferId id : order) {
@@ -173,8 +174,11 @@ void Tracer::number_bound_buffers_first() {
     numbers[id] = static_cast<BufferId>(sorted.size());
     sorted.push_back(buffers[id]);
     if (rank(id) == 0) trace_.outside.push_back({.is_exclusive = record.meets_autograd, .is_pinned = record.is_pinned});
-    if (rank(id) == 1 && results_) results_->push_back(record.storage);
-    if (rank(id) < 2) ++trace_.num_bound;
+    if (rank(id) == 1) results_.push_back(record.storage);
+    if (rank(id) == 2) continue;
+    ++trace_.num_bound;
+    sorted.back().may_swap =
+        record.storage && record.storage->bytes() == buffers[id].bytes && memory::can_swap(*record.storage);
   }
   buffers = std::move(sorted);
   for_each_place(trace_, [&](BufferId& buffer, int64_t, const Layout&) { buffer = numbers[buffer]; });

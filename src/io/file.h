@@ -23,6 +23,7 @@ class File {
   File& operator=(const File&) = delete;
 
   int descriptor() const { return descriptor_; }
+  const std::string& path() const { return path_; }
   /// Throws if `result` is that of a failed system call.
   void check(int64_t result) const;
   /// Throws for a folder, a pipe or a device.

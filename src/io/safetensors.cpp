@@ -7,6 +7,7 @@
 #include "core/element.h"
 #include "dispatch/dispatch.h"
 #include "io/json.h"
+#include "memory/swap.h"
 #include "sorus/ops/copy.h"
 #include "sorus/ops/view.h"
 
@@ -86,7 +87,9 @@ void write_elements(const Tensor& tensor, Sink sink) {
   // A bool that views other memory may hold any byte.
   if (values.dtype() == DType::Bool) values = to(view_dtype(values, DType::UInt8), DType::Bool);
   values = contiguous(values);
-  sink(host_read("save", values), byte_count(values));
+  const Storage& storage = *impl(values).storage;
+  const auto* first = static_cast<const char*>(host_read("save", values));
+  memory::stream_bytes(storage, first - static_cast<const char*>(storage.data()), byte_count(values), sink);
 }
 
 Header read_header(const Source& source) {
@@ -121,11 +124,12 @@ void write_safetensors(const Dict& tensors, const Dict& metadata, Sink sink) {
     for (const auto& [name, value] : tensors) {
       const Tensor& tensor = value.as_tensor();
       if (element_size(tensor.dtype()) != width) continue;
-      SORUS_CHECK(
-          !is_cut_off(tensor),
-          "the file from which '{}' is mapped has been truncated, so its values are lost. To overwrite a loaded "
-          "file, give save its path, or load it with mmap=False",
-          to_string(name));
+      try {
+        memory::check_backing(*impl(tensor).storage);
+      } catch (const IoError& error) {
+        fail("the file from which '{}' is mapped has been truncated, so its values are lost ({})",
+             {to_string(name), error.what()});
+      }
       const int64_t begin = std::exchange(end, checked_add("size", end, byte_count(tensor)));
       header[name] = Dict{{"dtype", std::string(kDTypeNames[static_cast<int>(tensor.dtype())])},
                           {"shape", List(tensor.sizes().begin(), tensor.sizes().end())},

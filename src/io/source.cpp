@@ -1,17 +1,18 @@
 #include "io/source.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
-#include <cerrno>
 #include <cstring>
 #include <map>
 
 #include "core/check.h"
 #include "core/watcher.h"
 #include "dispatch/dispatch.h"
+#include "dispatch/loading.h"
+#include "memory/pages.h"
+#include "memory/swap.h"
 #include "sorus/ops/copy.h"
 
 namespace sorus::io {
@@ -52,14 +53,14 @@ Tensor Source::read_tensor(DType dtype, IntList sizes, int64_t offset, Device de
 
   // Bools have to be read anyway, and a trace must see where its tensors are born.
   if (bytes >= kSmallTensorBytes && dtype != DType::Bool && !watcher) {
-    if (const std::optional<Allocation> mapped = lend(offset, bytes, element_size(dtype))) {
-      const auto storage = Ref<Storage>::adopt(new Storage(kCpu, bytes, Storage::State::Resident, *mapped));
+    if (const Ref<Storage> storage = lend(offset, bytes, element_size(dtype))) {
       return to(make_tensor(storage, layout), {.device = device});
     }
   }
   const HostTensor host = allocate_on_host(dtype, sizes);
   read(offset, host.data, bytes);
   if (dtype == DType::Bool) check_bools(host.data, bytes);
+  put_away({host.tensor});
   return to(host.tensor, {.device = device});
 }
 
@@ -74,7 +75,7 @@ SourcePart::SourcePart(const Source& whole, int64_t offset, int64_t size)
 
 void SourcePart::copy(int64_t offset, void* bytes, int64_t count) const { whole_.copy(start_ + offset, bytes, count); }
 
-std::optional<Allocation> SourcePart::lend(int64_t offset, int64_t count, int64_t alignment) const {
+Ref<Storage> SourcePart::lend(int64_t offset, int64_t count, int64_t alignment) const {
   return whole_.lend(start_ + offset, count, alignment);
 }
 
@@ -100,12 +101,7 @@ class FileSource::Mapping {
   }
 
   /// Frees the pages that lie wholly inside the range, written ones too.
-  void discard(int64_t offset, int64_t count) const {
-    const int64_t page = ::sysconf(_SC_PAGESIZE);
-    const int64_t begin = round_up(offset, page);
-    const int64_t end = (offset + count) / page * page;
-    if (begin < end) ::madvise(data() + begin, end - begin, MADV_DONTNEED);
-  }
+  void discard(int64_t offset, int64_t count) const { memory::discard(memory::whole_pages(data() + offset, count)); }
 
  private:
   void* data_;
@@ -121,6 +117,7 @@ void FileSource::map_tensors(std::optional<bool> wanted) {
   if (tensors_ || size() == 0 || !wanted.value_or(size() >= kLargeFileBytes)) return;
   try {
     tensors_ = std::make_shared<Mapping>(*file_, size(), PROT_READ | PROT_WRITE);
+    backing_ = memory::BackingFile::share(file_->descriptor(), file_->path());
   } catch (const IoError&) {
     if (wanted.has_value()) throw;
   }
@@ -134,33 +131,22 @@ std::string_view FileSource::view() {
 
 void FileSource::copy(int64_t offset, void* bytes, int64_t count) const { file_->read(offset, bytes, count); }
 
-std::optional<Allocation> FileSource::lend(int64_t offset, int64_t count, int64_t alignment) const {
-  if (!tensors_ || offset % alignment != 0 || !tensors_->claim(offset, count)) return std::nullopt;
+Ref<Storage> FileSource::lend(int64_t offset, int64_t count, int64_t alignment) const {
+  if (!tensors_ || offset % alignment != 0 || !tensors_->claim(offset, count)) return {};
   struct Loan {
     std::shared_ptr<Mapping> mapping;
     int64_t offset;
     int64_t count;
   };
-  return Allocation{.data = tensors_->data() + offset,
-                    .owner = new Loan{tensors_, offset, count},
-                    .release = [](void* owner) noexcept {
-                      const std::unique_ptr<Loan> loan(static_cast<Loan*>(owner));
-                      loan->mapping->discard(loan->offset, loan->count);
-                    }};
-}
-
-bool is_cut_off([[maybe_unused]] const Tensor& tensor) {
-#ifdef MADV_POPULATE_READ
-  const Storage& storage = *impl(tensor).storage;
-  if (storage.device() != kCpu || storage.state() != Storage::State::Resident || storage.bytes() < kSmallTensorBytes) {
-    return false;
-  }
-  char* last = static_cast<char*>(storage.data()) + storage.bytes() - 1;
-  char* page = last - reinterpret_cast<uintptr_t>(last) % ::sysconf(_SC_PAGESIZE);
-  return ::madvise(page, 1, MADV_POPULATE_READ) != 0 && errno == EFAULT;
-#else
-  return false;
-#endif
+  const Allocation lent = {.data = tensors_->data() + offset,
+                           .owner = new Loan{tensors_, offset, count},
+                           .release = [](void* owner) noexcept {
+                             const std::unique_ptr<Loan> loan(static_cast<Loan*>(owner));
+                             loan->mapping->discard(loan->offset, loan->count);
+                           }};
+  auto storage = Ref<Storage>::adopt(new Storage(kCpu, count, Storage::State::Resident, lent));
+  if (backing_) memory::note_mapping(*storage, backing_, offset);
+  return storage;
 }
 
 void check_bools(const void* bytes, int64_t count) {

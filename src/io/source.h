@@ -9,6 +9,7 @@
 
 #include "core/storage.h"
 #include "io/file.h"
+#include "memory/swap_file.h"
 #include "sorus/tensor.h"
 
 namespace sorus::io {
@@ -35,9 +36,7 @@ class Source {
 
   virtual void copy(int64_t offset, void* bytes, int64_t count) const = 0;
   /// Writable, aligned memory that holds the bytes already, if there is such.
-  virtual std::optional<Allocation> lend(int64_t /*offset*/, int64_t /*count*/, int64_t /*alignment*/) const {
-    return std::nullopt;
-  }
+  virtual Ref<Storage> lend(int64_t /*offset*/, int64_t /*count*/, int64_t /*alignment*/) const { return {}; }
 
   int64_t size_;
 };
@@ -60,7 +59,7 @@ class SourcePart final : public Source {
 
  private:
   void copy(int64_t offset, void* bytes, int64_t count) const override;
-  std::optional<Allocation> lend(int64_t offset, int64_t count, int64_t alignment) const override;
+  Ref<Storage> lend(int64_t offset, int64_t count, int64_t alignment) const override;
 
   const Source& whole_;
   int64_t start_;
@@ -86,16 +85,13 @@ class FileSource final : public Source {
 
   explicit FileSource(std::unique_ptr<File> file);
   void copy(int64_t offset, void* bytes, int64_t count) const override;
-  std::optional<Allocation> lend(int64_t offset, int64_t count, int64_t alignment) const override;
+  Ref<Storage> lend(int64_t offset, int64_t count, int64_t alignment) const override;
 
   std::unique_ptr<File> file_;
   std::shared_ptr<Mapping> tensors_;
+  std::shared_ptr<memory::BackingFile> backing_;
   std::unique_ptr<Mapping> view_;
 };
-
-/// Whether the tensor lies past the end of a mapped file that has shrunk, so that reading it would raise SIGBUS. Only
-/// Linux from 5.14 on can tell.
-bool is_cut_off(const Tensor& tensor);
 
 /// Throws if one of the bytes of a bool tensor is neither 0 nor 1, which kernels rely on.
 void check_bools(const void* bytes, int64_t count);

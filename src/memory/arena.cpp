@@ -10,21 +10,8 @@
 namespace sorus::memory {
 namespace {
 
-constexpr int64_t kHugePage = int64_t{2} << 20;
 /// The sizes in a bin are within an eighth of each other, so a longer search gains little.
 constexpr int kMaxCandidates = 16;
-
-/// Address space aligned to a huge page, or null.
-char* map_aligned(int64_t bytes) {
-  void* mapped =
-      mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (mapped == MAP_FAILED) return nullptr;
-  char* start = static_cast<char*>(mapped);
-  const auto lead = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(start) % kHugePage);
-  if (lead > 0) munmap(start, lead);
-  munmap(start + lead + bytes, kHugePage - lead);
-  return start + lead;
-}
 
 }  // namespace
 
@@ -94,6 +81,14 @@ void Arena::free(Block* block) noexcept {
   link(block);
 }
 
+void Arena::set_reserved(const Block& block, Pages pages, bool is_reserved) noexcept {
+  Segment& segment = *block.segment;
+  const int64_t first = ceil_div(pages.begin - segment.base, kGranule);
+  for (int64_t granule = first; granule < (pages.end() - segment.base) / kGranule; ++granule) {
+    reserved_bytes_ += (is_reserved - std::exchange(segment.reserved[granule], is_reserved)) * kGranule;
+  }
+}
+
 void Arena::release_idle() noexcept {
   unmap_idle_segments();
   for (int bin = bin_of(kGranule); bin < kBins; ++bin) {
@@ -103,7 +98,7 @@ void Arena::release_idle() noexcept {
       const int64_t last = (block->data + block->bytes - segment.base) / kGranule;
       if (first >= last) continue;
       // The whole range goes, because a huge page may have brought in more than was counted.
-      madvise(segment.base + first * kGranule, (last - first) * kGranule, MADV_DONTNEED);
+      discard({segment.base + first * kGranule, (last - first) * kGranule});
       reserved_bytes_ -= std::count(segment.reserved.begin() + first, segment.reserved.begin() + last, 1) * kGranule;
       std::fill(segment.reserved.begin() + first, segment.reserved.begin() + last, 0);
     }
@@ -122,9 +117,7 @@ Arena::Block* Arena::map_segment(int64_t bytes) {
       recycle(block);
       continue;
     }
-#ifdef MADV_HUGEPAGE
-    if (huge_pages_) madvise(segment.base, size, MADV_HUGEPAGE);
-#endif
+    if (huge_pages_) ask_for_huge_pages({segment.base, size});
     segments_.splice(segments_.end(), added);
     *block = {segment.base, size, this, &segment};
     link(block);

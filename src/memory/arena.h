@@ -6,6 +6,8 @@
 #include <list>
 #include <vector>
 
+#include "memory/pages.h"
+
 namespace sorus::memory {
 
 /// Best fit with splitting and merging, over large ranges of address space. Only the granules that blocks have touched
@@ -31,6 +33,7 @@ class Arena {
     Block* previous_free = nullptr;  ///< The neighbours in the bin.
     Block* next_free = nullptr;
     bool is_free = false;
+    int64_t vacant_bytes = 0;  ///< Swapped out, so not counted as in use.
   };
 
   Arena(int64_t segment_bytes, bool huge_pages) : segment_bytes_(segment_bytes), huge_pages_(huge_pages) {}
@@ -42,6 +45,8 @@ class Arena {
   /// than `allowance`, or the system has no address space.
   Block* allocate(int64_t bytes, int64_t allowance);
   void free(Block* block) noexcept;
+  /// Says whether some pages of a block in use hold memory.
+  void set_reserved(const Block& block, Pages pages, bool is_reserved) noexcept;
   void release_idle() noexcept;
   int64_t reserved_bytes() const { return reserved_bytes_; }
 

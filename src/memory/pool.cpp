@@ -41,17 +41,18 @@ std::string readable(int64_t bytes) {
 
 class Pool {
  public:
-  Arena::Block* try_allocate(int64_t bytes, Lifetime lifetime) {
+  Arena::Block* try_allocate(int64_t bytes, Lifetime lifetime, bool is_vacant = false) {
     const std::lock_guard lock(mutex);
-    if (bytes > stats_.limit_bytes) return nullptr;
+    const int64_t limit = is_vacant ? kMaxLimit : stats_.limit_bytes;
+    if (bytes > limit) return nullptr;
     const int64_t padded = round_up(bytes + kRedZone, Arena::kAlignment);
     Arena& arena = arenas_[bytes < kSmallBytes ? 0 : lifetime == Lifetime::Temporary ? 1 : 2];
-    Arena::Block* block = arena.allocate(padded, stats_.limit_bytes - reserved_bytes());
+    Arena::Block* block = arena.allocate(padded, limit - reserved_bytes());
     if (block == nullptr) return nullptr;
     set_addressable(*block, bytes);
     stats_.allocated_bytes += padded;
-    stats_.peak_allocated_bytes = std::max(stats_.peak_allocated_bytes, stats_.allocated_bytes);
-    stats_.peak_reserved_bytes = std::max(stats_.peak_reserved_bytes, reserved_bytes());
+    if (is_vacant) set_vacant(*block, whole_pages(block->data, bytes), true);
+    note_peaks();
     ++stats_.live_blocks;
     ++stats_.allocations;
     return block;
@@ -60,9 +61,22 @@ class Pool {
   void free(Arena::Block* block) noexcept {
     const std::lock_guard lock(mutex);
     set_addressable(*block, 0);
-    stats_.allocated_bytes -= block->bytes;
+    stats_.allocated_bytes -= block->bytes - std::exchange(block->vacant_bytes, 0);
     --stats_.live_blocks;
     block->arena->free(block);
+  }
+
+  void vacate(Arena::Block& block, Pages pages) {
+    const std::lock_guard lock(mutex);
+    set_vacant(block, pages, true);
+  }
+
+  bool try_occupy(Arena::Block& block, Pages pages) {
+    const std::lock_guard lock(mutex);
+    if (pages.bytes > stats_.limit_bytes - reserved_bytes()) return false;
+    set_vacant(block, pages, false);
+    note_peaks();
+    return true;
   }
 
   void release_idle() {
@@ -94,6 +108,17 @@ class Pool {
   /// More than any address space, and far from overflow.
   static constexpr int64_t kMaxLimit = int64_t{1} << 50;
 
+  void set_vacant(Arena::Block& block, Pages pages, bool is_vacant) {
+    stats_.allocated_bytes += std::exchange(block.vacant_bytes, is_vacant ? pages.bytes : 0);
+    stats_.allocated_bytes -= block.vacant_bytes;
+    block.arena->set_reserved(block, pages, !is_vacant);
+  }
+
+  void note_peaks() {
+    stats_.peak_allocated_bytes = std::max(stats_.peak_allocated_bytes, stats_.allocated_bytes);
+    stats_.peak_reserved_bytes = std::max(stats_.peak_reserved_bytes, reserved_bytes());
+  }
+
   int64_t reserved_bytes() const {
     int64_t total = 0;
     for (const Arena& arena : arenas_) total += arena.reserved_bytes();
@@ -113,11 +138,12 @@ Pool& pool() {
   return *instance;
 }
 
-[[gnu::cold]] Arena::Block* allocate_under_pressure(int64_t bytes, Lifetime lifetime) {
+/// For an attempt to take `bytes` that has just failed.
+[[gnu::cold]] void retry_under_pressure(int64_t bytes, FunctionRef<bool()> attempt) {
   drain_queues();
-  if (Arena::Block* block = pool().try_allocate(bytes, lifetime)) return block;
+  if (attempt()) return;
   pool().release_idle();
-  if (Arena::Block* block = pool().try_allocate(bytes, lifetime)) return block;
+  if (attempt()) return;
   const Stats held = pool().stats();
   fail<OutOfMemoryError>(
       "out of memory: tried to allocate {}, with {} in use in {} blocks, {} reserved and a limit of {}. Use smaller "
@@ -126,13 +152,32 @@ Pool& pool() {
        readable(held.limit_bytes)});
 }
 
+void release_block(void* owner) noexcept { pool().free(static_cast<Arena::Block*>(owner)); }
+
+Allocation take_block(int64_t bytes, Lifetime lifetime, bool is_vacant) {
+  Arena::Block* block = nullptr;
+  const auto attempt = [&] { return (block = pool().try_allocate(bytes, lifetime, is_vacant)) != nullptr; };
+  if (!attempt()) retry_under_pressure(bytes, attempt);
+  return {block->data, block, release_block};
+}
+
 }  // namespace
 
 Allocation allocate(int64_t bytes, Lifetime lifetime) {
-  if (bytes == 0) return {};
-  Arena::Block* block = pool().try_allocate(bytes, lifetime);
-  if (block == nullptr) block = allocate_under_pressure(bytes, lifetime);
-  return {block->data, block, [](void* owner) noexcept { pool().free(static_cast<Arena::Block*>(owner)); }};
+  return bytes == 0 ? Allocation() : take_block(bytes, lifetime, false);
+}
+
+Allocation allocate_vacant(int64_t bytes) { return take_block(bytes, Lifetime::Long, true); }
+
+bool is_pooled(const Allocation& allocation) { return allocation.release == release_block; }
+
+void vacate(const Allocation& allocation, Pages pages) {
+  pool().vacate(*static_cast<Arena::Block*>(allocation.owner), pages);
+}
+
+void occupy(const Allocation& allocation, Pages pages) {
+  const auto attempt = [&] { return pool().try_occupy(*static_cast<Arena::Block*>(allocation.owner), pages); };
+  if (!attempt()) retry_under_pressure(pages.bytes, attempt);
 }
 
 Stats stats() { return pool().stats(); }

@@ -6,6 +6,7 @@
 #include "core/check.h"
 #include "core/watcher.h"
 #include "dispatch/dispatch.h"
+#include "dispatch/loading.h"
 #include "sorus/autograd.h"
 #include "sorus/nn/utils.h"
 #include "sorus/ops/copy.h"
@@ -178,7 +179,10 @@ IncompatibleKeys Module::load_state_dict(const io::Dict& saved, bool strict) {
 
   const NoGrad no_grad;
   for (const auto& [name, target] : targets) {
-    if (const io::Value* value = saved.find(name)) copy_(target, value->as_tensor());
+    const io::Value* value = saved.find(name);
+    if (value == nullptr) continue;
+    copy_(target, value->as_tensor());
+    put_away({target, value->as_tensor()});
   }
   return keys;
 }

@@ -6,6 +6,7 @@
 
 #include "core/check.h"
 #include "dispatch/dispatch.h"
+#include "dispatch/loading.h"
 #include "dispatch/recorder.h"
 #include "optim/rules.h"
 #include "sorus/nn/utils.h"
@@ -127,7 +128,7 @@ Operands gather_operands(TensorList params, std::vector<State>& states, const Sl
     for (size_t slot = 0; slot < kSlots; ++slot) {
       if (!needed[slot]) continue;
       if (!state[slot].defined()) {
-        if (Recorder* recorder = active_recorder()) recorder->after_dry_run([&slot = state[slot]] { slot = {}; });
+        if (Recorder* recorder = active_recorder()) recorder->declares([&slot = state[slot]] { slot = {}; });
         const StateScope declaring;
         // SGD's buffer may be older than its count, and then the first step is past.
         const double number = slot != kStep || state[1].defined() ? 1 : 0;
@@ -165,6 +166,7 @@ State read_state(const SlotNames& names, const io::Dict& saved, const Tensor& pa
                    "load_state_dict: {} has shape {}, but its parameter has shape {}", name, tensor.sizes(),
                    param.sizes());
     state[slot] = copy_(empty_like(param), tensor.detach());
+    put_away({state[slot], tensor});
   }
   return state;
 }

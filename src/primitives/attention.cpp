@@ -3,6 +3,7 @@
 #include "core/check.h"
 #include "core/element.h"
 #include "primitives/inference.h"
+#include "primitives/split.h"
 
 namespace sorus::prim {
 namespace {
@@ -65,7 +66,7 @@ Layout attention_result(const Layout& query, int64_t value_features) {
   return Layout::contiguous(query.dtype, with_last(query, value_features));
 }
 
-const Primitive attention = {"attention", 0, infer_attention};
-const Primitive attention_backward = {"attention_backward", 0, infer_attention_backward};
+const Primitive attention = {"attention", 0, infer_attention, split_attention};
+const Primitive attention_backward = {"attention_backward", 0, infer_attention_backward, split_attention};
 
 }  // namespace sorus::prim

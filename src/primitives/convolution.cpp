@@ -1,6 +1,7 @@
 #include "primitives/convolution.h"
 
 #include "core/check.h"
+#include "primitives/split.h"
 
 namespace sorus::prim {
 namespace {
@@ -61,8 +62,8 @@ void infer_weight(Signature& signature) {
 
 }  // namespace
 
-const Primitive convolution = {"convolution", 0, infer_image<false>};
-const Primitive convolution_transpose = {"convolution_transpose", 0, infer_image<true>};
-const Primitive convolution_weight = {"convolution_weight", 0, infer_weight};
+const Primitive convolution = {"convolution", 0, infer_image<false>, split_convolution};
+const Primitive convolution_transpose = {"convolution_transpose", 0, infer_image<true>, split_convolution};
+const Primitive convolution_weight = {"convolution_weight", 0, infer_weight, split_convolution_weight};
 
 }  // namespace sorus::prim

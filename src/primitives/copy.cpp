@@ -1,6 +1,7 @@
 #include "primitives/copy.h"
 
 #include "core/check.h"
+#include "primitives/split.h"
 
 namespace sorus::prim {
 namespace {
@@ -14,6 +15,6 @@ void infer_copy(Signature& signature) {
 
 }  // namespace
 
-const Primitive copy = {"copy", kElementwise, infer_copy};
+const Primitive copy = {"copy", kElementwise, infer_copy, split_elementwise};
 
 }  // namespace sorus::prim

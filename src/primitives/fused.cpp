@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/check.h"
+#include "primitives/split.h"
 
 namespace sorus::prim {
 namespace {
@@ -80,6 +81,6 @@ std::string FusedProgram::describe() const {
   return text;
 }
 
-const Primitive fused = {"fused", kElementwise, infer_fused};
+const Primitive fused = {"fused", kElementwise, infer_fused, split_fused};
 
 }  // namespace sorus::prim

@@ -2,6 +2,7 @@
 
 #include "core/check.h"
 #include "primitives/epilogue.h"
+#include "primitives/split.h"
 
 namespace sorus::prim {
 namespace {
@@ -72,9 +73,9 @@ Shape matmul_sizes(const char* op, const Layout& a, const Layout& b, const Layou
   return sizes;
 }
 
-const Primitive matmul = {"matmul", 0, infer_matmul};
-const Primitive matmul_accumulate = {"matmul_accumulate", kUpdatesOutputs, infer_accumulate};
+const Primitive matmul = {"matmul", 0, infer_matmul, split_matmul};
+const Primitive matmul_accumulate = {"matmul_accumulate", kUpdatesOutputs, infer_accumulate, split_matmul};
 const Primitive pack_matrix = {"pack_matrix", 0, infer_pack};
-const Primitive packed_matmul = {"packed_matmul", 0, infer_packed};
+const Primitive packed_matmul = {"packed_matmul", 0, infer_packed, split_matmul_rows};
 
 }  // namespace sorus::prim

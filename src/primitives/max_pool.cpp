@@ -1,6 +1,7 @@
 #include "primitives/max_pool.h"
 
 #include "core/check.h"
+#include "primitives/split.h"
 
 namespace sorus::prim {
 namespace {
@@ -37,7 +38,7 @@ void infer_max_pool_backward(Signature& signature) {
 
 }  // namespace
 
-const Primitive max_pool = {"max_pool", 0, infer_max_pool};
-const Primitive max_pool_backward = {"max_pool_backward", 0, infer_max_pool_backward};
+const Primitive max_pool = {"max_pool", 0, infer_max_pool, split_images};
+const Primitive max_pool_backward = {"max_pool_backward", 0, infer_max_pool_backward, split_images};
 
 }  // namespace sorus::prim

@@ -2,6 +2,7 @@
 
 #include "core/check.h"
 #include "primitives/inference.h"
+#include "primitives/split.h"
 
 namespace sorus::prim {
 namespace {
@@ -65,8 +66,8 @@ void infer_group_norm_backward(Signature& signature) {
 
 }  // namespace
 
-const Primitive layer_norm = {"layer_norm", 0, infer_layer_norm};
-const Primitive layer_norm_backward = {"layer_norm_backward", 0, infer_layer_norm_backward};
+const Primitive layer_norm = {"layer_norm", 0, infer_layer_norm, split_layer_norm};
+const Primitive layer_norm_backward = {"layer_norm_backward", 0, infer_layer_norm_backward, split_layer_norm_backward};
 const Primitive group_norm = {"group_norm", 0, infer_group_norm};
 const Primitive group_norm_backward = {"group_norm_backward", 0, infer_group_norm_backward};
 

@@ -1,6 +1,7 @@
 #include "primitives/optimizer_update.h"
 
 #include "core/check.h"
+#include "primitives/split.h"
 
 namespace sorus::prim {
 namespace {
@@ -28,17 +29,21 @@ void check_update(const char* op, const Signature& signature, size_t required_st
 
 }  // namespace
 
-const Primitive sgd_update = {"sgd_update", kUpdatesOutputs, [](Signature& s) { check_update("SGD", s, 0); }};
-const Primitive adam_update = {"adam_update", kUpdatesOutputs, [](Signature& s) { check_update("Adam", s, 2); }};
+const Primitive sgd_update = {"sgd_update", kUpdatesOutputs, [](Signature& s) { check_update("SGD", s, 0); },
+                              split_update};
+const Primitive adam_update = {"adam_update", kUpdatesOutputs, [](Signature& s) { check_update("Adam", s, 2); },
+                               split_update};
 const Primitive rmsprop_update = {"rmsprop_update", kUpdatesOutputs,
-                                  [](Signature& s) { check_update("RMSprop", s, 1); }};
+                                  [](Signature& s) { check_update("RMSprop", s, 1); }, split_update};
 const Primitive adagrad_update = {"adagrad_update", kUpdatesOutputs,
-                                  [](Signature& s) { check_update("Adagrad", s, 1); }};
+                                  [](Signature& s) { check_update("Adagrad", s, 1); }, split_update};
 const Primitive adadelta_update = {"adadelta_update", kUpdatesOutputs,
-                                   [](Signature& s) { check_update("Adadelta", s, 2); }};
-const Primitive adamax_update = {"adamax_update", kUpdatesOutputs, [](Signature& s) { check_update("Adamax", s, 2); }};
-const Primitive radam_update = {"radam_update", kUpdatesOutputs, [](Signature& s) { check_update("RAdam", s, 2); }};
+                                   [](Signature& s) { check_update("Adadelta", s, 2); }, split_update};
+const Primitive adamax_update = {"adamax_update", kUpdatesOutputs, [](Signature& s) { check_update("Adamax", s, 2); },
+                                 split_update};
+const Primitive radam_update = {"radam_update", kUpdatesOutputs, [](Signature& s) { check_update("RAdam", s, 2); },
+                                split_update};
 const Primitive nadam_update = {"nadam_update", kUpdatesOutputs,
-                                [](Signature& s) { check_update("NAdam", s, 2, true); }};
+                                [](Signature& s) { check_update("NAdam", s, 2, true); }, split_update};
 
 }  // namespace sorus::prim

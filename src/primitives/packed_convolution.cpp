@@ -2,6 +2,7 @@
 
 #include "core/check.h"
 #include "primitives/epilogue.h"
+#include "primitives/split.h"
 
 namespace sorus::prim {
 namespace {
@@ -60,8 +61,8 @@ void infer_winograd_weight(Signature& signature) {
 }  // namespace
 
 const Primitive pack_convolution = {"pack_convolution", 0, infer_packing};
-const Primitive packed_convolution = {"packed_convolution", 0, infer_packed};
-const Primitive winograd_weight = {"winograd_weight", 0, infer_winograd_weight};
+const Primitive packed_convolution = {"packed_convolution", 0, infer_packed, split_convolution};
+const Primitive winograd_weight = {"winograd_weight", 0, infer_winograd_weight, split_convolution_weight};
 
 bool has_compact_windows(const ConvolutionAttributes& attributes, IntList weight_sizes) {
   for (const int axis : {0, 1}) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/check.h"
+#include "primitives/split.h"
 
 namespace sorus::prim {
 namespace {
@@ -81,7 +82,7 @@ Shape result_strides(ListView<Layout> inputs, IntList sizes) {
   return strides;
 }
 
-const Primitive pointwise = {"pointwise", kElementwise, infer_pointwise};
+const Primitive pointwise = {"pointwise", kElementwise, infer_pointwise, split_elementwise};
 const Primitive checked_pointwise = {"checked_pointwise", kElementwise | kChecksValues, infer_pointwise};
 
 }  // namespace sorus::prim

@@ -1,6 +1,7 @@
 #include "primitives/reduce.h"
 
 #include "primitives/inference.h"
+#include "primitives/split.h"
 
 namespace sorus::prim {
 namespace {
@@ -22,6 +23,6 @@ void infer_reduce(Signature& signature) {
 
 }  // namespace
 
-const Primitive reduce = {"reduce", 0, infer_reduce};
+const Primitive reduce = {"reduce", 0, infer_reduce, split_reduce};
 
 }  // namespace sorus::prim

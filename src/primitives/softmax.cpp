@@ -2,6 +2,7 @@
 
 #include "core/check.h"
 #include "primitives/inference.h"
+#include "primitives/split.h"
 
 namespace sorus::prim {
 namespace {
@@ -56,9 +57,10 @@ void infer_cross_entropy_backward(Signature& signature) {
 
 }  // namespace
 
-const Primitive softmax = {"softmax", 0, infer_softmax};
-const Primitive softmax_backward = {"softmax_backward", 0, infer_softmax_backward};
-const Primitive cross_entropy = {"cross_entropy", kChecksValues, infer_cross_entropy};
-const Primitive cross_entropy_backward = {"cross_entropy_backward", kChecksValues, infer_cross_entropy_backward};
+const Primitive softmax = {"softmax", 0, infer_softmax, split_softmax};
+const Primitive softmax_backward = {"softmax_backward", 0, infer_softmax_backward, split_softmax};
+const Primitive cross_entropy = {"cross_entropy", kChecksValues, infer_cross_entropy, split_cross_entropy};
+const Primitive cross_entropy_backward = {"cross_entropy_backward", kChecksValues, infer_cross_entropy_backward,
+                                          split_cross_entropy};
 
 }  // namespace sorus::prim

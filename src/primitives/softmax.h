@@ -23,9 +23,11 @@ struct CrossEntropyAttributes {
 
 /// Inputs: logits [rows, classes], int64 targets [rows], optional float32 weights [classes]. Scalar 0 is the label
 /// smoothing. Outputs: the loss; and for backward, in float32, each row's maximum and the log-sum-exp of the row less
-/// that maximum [rows, 2].
+/// that maximum [rows, 2]. A call on some of a batch's rows takes the targets of all as a last input, to check them and
+/// for their total weight.
 extern const Primitive cross_entropy;
-/// Inputs: those of `cross_entropy`, its last output, and the loss's gradient as float32. The same scalar.
+/// Inputs: those of `cross_entropy`, its last output, and the loss's gradient as float32. The same scalar,
+/// and the same last input for some of the rows.
 extern const Primitive cross_entropy_backward;
 
 }  // namespace sorus::prim

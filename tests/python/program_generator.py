@@ -34,15 +34,16 @@ def overlaps_itself(tensor):
 
 
 class Writer:
-    def __init__(self, seed):
+    def __init__(self, seed, is_budgeted):
         self.random = random.Random(seed)
         self.pick = self.random.choice
         self.program = Program(seed, self.pick(["plain", "plain", "no_grad", "inner", "inner", "outer"]))
+        self.program.is_budgeted = is_budgeted
         self.has_grads = self.program.mode in ("inner", "outer")
         self.scope = new_scope()
         self.names = []
         self.inexact = set()  # Storages whose values depend on the order of rounding.
-        self.is_large = self.chance(0.04)
+        self.is_large = self.chance(0.7 if is_budgeted else 0.04)
         self.sizes = [self.pick([1, 2, 2, 3, 3, 4, 4, 5, 6, 8, 17] + [0] * self.chance(0.4)) for _ in range(3)]
         self.dtypes = DTYPES if self.chance(0.35) else ["float32"]
         self.program.uses_streams = self.chance(0.05)
@@ -382,6 +383,6 @@ class Writer:
         return program
 
 
-def generate(seed):
+def generate(seed, is_budgeted=False):
     sorus.manual_seed(seed)
-    return Writer(seed).write_program()
+    return Writer(seed, is_budgeted).write_program()

@@ -57,6 +57,7 @@ class Program:
     # Whether autograd records one of its writes in place.
     records_writes: bool = False
     uses_streams: bool = False
+    is_budgeted: bool = False
 
     @property
     def arguments(self):

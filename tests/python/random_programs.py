@@ -1,6 +1,6 @@
 """Runs random programs eagerly and compiled, and prints each that differs, cut down to what it needs.
 
-python tests/python/random_programs.py FIRST_SEED END_SEED [--graph]
+python tests/python/random_programs.py FIRST_SEED END_SEED [--graph] [--budget]
 """
 
 import argparse
@@ -11,6 +11,7 @@ import itertools
 import random
 import re
 import sys
+import types
 import warnings
 
 import numpy as np
@@ -61,6 +62,25 @@ def make_argument(spec, variant, rng, bases):
     return tensor.requires_grad_() if spec.requires_grad else tensor
 
 
+class Squeezed:
+    """Makes each call in a budget between the smallest that works and what the call would like."""
+
+    def __init__(self, function, share):
+        self.function, self.share = function, share
+        self.plan = sorus.compile(function).plan
+        self.by_budget = {}
+
+    def __call__(self, *arguments):
+        report = self.plan(*arguments)
+        budget = max(report.min_budget_bytes + int(self.share * (report.peak_bytes - report.min_budget_bytes)), 1)
+        if budget not in self.by_budget:
+            self.by_budget[budget] = sorus.compile(self.function, memory_budget=budget)
+        return self.by_budget[budget](*arguments)
+
+    def stats(self):
+        return types.SimpleNamespace(replays=sum(each.stats().replays for each in self.by_budget.values()))
+
+
 class World:
     """A program's function with tensors of its own. Two worlds with one seed draw the same data."""
 
@@ -73,6 +93,8 @@ class World:
             self.scope["optimizer"] = eval(program.optimizer, self.scope)
         exec(program.source(), self.scope)
         self.function = sorus.compile(self.scope["f"], fullgraph=True) if compiles else self.scope["f"]
+        if compiles and program.is_budgeted:
+            self.function = Squeezed(self.scope["f"], [0, 0, 0.3, 0.7][program.seed % 4])
         self.results = []
 
     def arguments(self, variant):
@@ -168,6 +190,11 @@ def call_both(worlds, variant, seed, must_replay):
     expected, found = eager.call(arguments[0], seed), compiled.call(arguments[1], seed)
     if eager.program.records_writes and "CondBackward: trying to backward" in str(found):
         return False  # It saves its operands even if the branch needs none, so a later call finds them freed.
+    if eager.program.is_budgeted and found is not None:
+        is_refused = eager.program.records_writes and re.match(EXCUSES, str(found))
+        # A backward outside the function has a smallest budget of its own.
+        if is_refused or (eager.program.mode == "outer" and isinstance(found, sorus.OutOfMemoryError)):
+            return False
     if type(expected) is not type(found):
         raise Difference("errors", f"{expected!r} eagerly, and {found!r} compiled")
     if expected is not None:
@@ -261,10 +288,10 @@ def minimize(program, difference):
     return dataclasses.replace(program, tensors=tensors), difference
 
 
-def check(seeds, counts, shows_graph=False):
+def check(seeds, counts, shows_graph=False, is_budgeted=False):
     """Yields a report for each program that differs. `counts` tallies the programs by how many calls succeeded."""
     for seed in seeds:
-        program = generate(seed)
+        program = generate(seed, is_budgeted)
         difference, calls = find_difference(program)
         counts[calls] += 1
         if difference is not None:
@@ -280,12 +307,15 @@ def main():
     parser.add_argument("first", type=int)
     parser.add_argument("end", type=int)
     parser.add_argument("--graph", action="store_true", help="also print each failing program's optimised graph")
+    parser.add_argument("--budget", action="store_true", help="compile with tight memory budgets")
     parser.add_argument("--limit", type=int, default=10, help="stop after so many failures")
     options = parser.parse_args()
     np.set_printoptions(threshold=30, linewidth=120)
     warnings.filterwarnings("ignore", EXPECTED_WARNINGS)
     counts, failures = collections.Counter(), 0
-    for report in itertools.islice(check(range(options.first, options.end), counts, options.graph), options.limit):
+    for report in itertools.islice(
+        check(range(options.first, options.end), counts, options.graph, options.budget), options.limit
+    ):
         print(report, end="\n\n", flush=True)
         failures += 1
     replayed = sum(count for calls, count in counts.items() if calls >= 3)

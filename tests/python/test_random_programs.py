@@ -15,3 +15,11 @@ def test_compiled_equals_eager(first):
     report = next(random_programs.check(range(first, first + PROGRAMS), counts), None)
     assert report is None, report
     assert counts[0] + counts[1] + counts[2] < PROGRAMS / 5, "too many programs end before they are replayed"
+
+
+@pytest.mark.filterwarnings(f"ignore:{random_programs.EXPECTED_WARNINGS}")
+def test_budgeted_equals_eager():
+    counts = collections.Counter()
+    report = next(random_programs.check(range(200, 260), counts, is_budgeted=True), None)
+    assert report is None, report
+    assert counts[0] + counts[1] + counts[2] < 12

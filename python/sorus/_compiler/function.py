@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from sorus import _C
+from sorus._budget import budget_bytes, swap_folder
 
 MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 _BACKENDS = ("sorus", "inductor")
@@ -19,10 +21,12 @@ class CompiledFunction:
 
     __wrapped__: Callable[..., Any]
 
-    def __init__(self, function: Callable[..., Any], fullgraph: bool = False) -> None:
+    def __init__(
+        self, function: Callable[..., Any], fullgraph: bool = False, budget: int | None = None, swap_dir: bytes = b""
+    ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._fullgraph = bool(fullgraph)
-        self._cache = _C.PlanCache(getattr(function, "__qualname__", type(function).__name__), self._fullgraph)
+        self._options = bool(fullgraph), budget, swap_dir
+        self._cache = _C.PlanCache(getattr(function, "__qualname__", type(function).__name__), *self._options)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._cache.call(self.__wrapped__, args, kwargs)
@@ -65,7 +69,7 @@ class CompiledFunction:
         module = sys.modules.get(self.__module__)
         if name and functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module) is self:
             return name
-        return type(self), (self.__wrapped__, self._fullgraph)
+        return type(self), (self.__wrapped__, *self._options)
 
     def __repr__(self) -> str:
         return f"<compiled {self.__wrapped__!r}>"
@@ -74,11 +78,15 @@ class CompiledFunction:
 def compile(
     model: Callable[..., Any] | None = None, *, fullgraph: bool = False, dynamic: bool | None = None,
     backend: str = "sorus", mode: str | None = None, options: Mapping[str, Any] | None = None, disable: bool = False,
+    memory_budget: int | str | None = None, swap_dir: str | os.PathLike[str] | None = None,
 ) -> Any:  # fmt: skip
     """Turns a function or a module into plans: forward, backward and optimizer update alike. Also a decorator.
 
     With `fullgraph=True`, reading a tensor's value is an error; otherwise that call goes on eagerly, with a warning.
     `dynamic` and `mode` are accepted as hints, and change nothing.
+
+    `memory_budget`, in bytes or as text such as "512MiB", bounds all the tensor memory that a call touches. What does
+    not fit is computed in chunks, computed again, or swapped to a file in `swap_dir`.
     """
     if backend not in _BACKENDS or options:
         raise NotImplementedError(
@@ -86,8 +94,9 @@ def compile(
         )
     if mode not in MODES:
         raise RuntimeError(f"compile: mode must be one of {MODES}, not {mode!r}")
+    budget, folder = budget_bytes(memory_budget), swap_folder(swap_dir)
     if model is None:
-        return functools.partial(compile, fullgraph=fullgraph, disable=disable)
+        return functools.partial(compile, fullgraph=fullgraph, disable=disable, memory_budget=budget, swap_dir=swap_dir)
     if not callable(model):
         raise TypeError(f"compile: expected a function or a module, not a {type(model).__name__}")
     if disable:
@@ -96,5 +105,5 @@ def compile(
     if nn is not None and isinstance(model, nn.Module):
         from sorus._compiler.module import CompiledModule
 
-        return CompiledModule(model, fullgraph)
-    return CompiledFunction(model, fullgraph)
+        return CompiledModule(model, fullgraph, budget, folder)
+    return CompiledFunction(model, fullgraph, budget, folder)

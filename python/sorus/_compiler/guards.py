@@ -9,7 +9,7 @@ from __future__ import annotations
 import gc
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -261,12 +261,11 @@ class Collector:
             region.replay(old, caller)
         return [place for region in regions for place in region.changes if not old.walk.snapshot.of(place.owner)]
 
-    def restore(self) -> None:
-        """Puts all the state that was recorded back as it was before the call."""
-        for place in reversed(self._whole.journal):
-            if not _is_import(place) and not places.guards_of([place]).holds():
-                place.restore()
-        self._whole.walk.outside.restore()
+    def restorers(self) -> list[Callable[[], None]]:
+        """In this order, they put all the state that was recorded back as it was before the call."""
+        journal = (place for place in reversed(self._whole.journal) if not _is_import(place))
+        changed = [place.restore for place in journal if not places.guards_of([place]).holds()]
+        return [*changed, self._whole.walk.outside.restore]
 
     def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
         self._has_seen_events = True

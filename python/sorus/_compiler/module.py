@@ -18,10 +18,12 @@ class CompiledModule(Module):
     _compiled: CompiledFunction
     _orig_mod: Any
 
-    def __init__(self, module: Module, fullgraph: bool = False) -> None:
+    def __init__(
+        self, module: Module, fullgraph: bool = False, budget: int | None = None, swap_dir: bytes = b""
+    ) -> None:
         original = module._orig_mod if isinstance(module, CompiledModule) else module
         object.__setattr__(self, "_orig_mod", original)
-        object.__setattr__(self, "_compiled", CompiledFunction(original, fullgraph))
+        object.__setattr__(self, "_compiled", CompiledFunction(original, fullgraph, budget, swap_dir))
         object.__setattr__(self, "__dict__", original.__dict__)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -42,7 +44,7 @@ class CompiledModule(Module):
         self._compiled.clear_plans()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CompiledModule, (self._orig_mod, self._compiled._fullgraph)
+        return CompiledModule, (self._orig_mod, *self._compiled._options)
 
     # What the module's own class may have redefined.
 

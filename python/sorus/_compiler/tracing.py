@@ -49,9 +49,11 @@ class Record:
     collector: Collector
     """Only while the function runs."""
 
-    def __init__(self, objects: list[Any], is_dry: bool) -> None:
+    def __init__(self, objects: list[Any], is_dry: bool, may_undo: bool) -> None:
         self.kept = objects
         self.is_dry = is_dry
+        self._may_undo = may_undo or is_dry
+        self._restorers: list[Callable[[], None]] = []
         self.given_to_host: set[int] = set()
         """The tensors that host calls were given, and so may keep."""
         self.reached: list[Tensor] = []
@@ -94,8 +96,10 @@ class Record:
                 self.may_have_stored = bool(found.changed or found.tallies)
             structure = Structure(result, outputs, collector.knows)
         finally:
+            if self._may_undo:
+                self._restorers = collector.restorers()
             if self.is_dry:
-                collector.restore()
+                self.undo()
         self.guards, self.reached, self._tallies = found.guards, found.tensors, found.tallies
         self.result, self.is_one_tensor = structure.fill, isinstance(result, Tensor)
         self.obstacle = _describe(found.changed, found.impure, [x for x in structure.objects if not collector.knows(x)])
@@ -105,7 +109,15 @@ class Record:
         if not self._tallies:
             gc.collect()
 
-    def warn(self) -> None:
+    def undo(self) -> None:
+        """Takes back what the function did to Python's state."""
+        restorers, self._restorers = self._restorers, []
+        for restore in restorers:
+            restore()
+
+    def accept(self) -> None:
+        """The plan has run, and will be kept."""
+        self._restorers = []
         if self._tallies:
             warnings.warn(
                 f"compile: the function adds to {', '.join(self._tallies)}, which happens only when it is traced: "

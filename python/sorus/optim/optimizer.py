@@ -32,7 +32,9 @@ def _copied_for(param: Tensor, key: object, value: Any) -> Any:
     """A copy of saved state, on the parameter's device and in its floating-point dtype."""
     if isinstance(value, Tensor):
         follows = key not in ("step", "mu_product") and param.is_floating_point() and value.is_floating_point()
-        return value.detach().to(device=param.device, dtype=param.dtype if follows else value.dtype, copy=True)
+        copied = value.detach().to(device=param.device, dtype=param.dtype if follows else value.dtype, copy=True)
+        sorus._C.put_away([copied, value])
+        return copied
     if isinstance(value, dict):
         return {name: _copied_for(param, name, part) for name, part in value.items()}
     if type(value) in (list, tuple):

@@ -60,18 +60,27 @@ KernelPtr prepare_softmax_backward(const Signature& signature) {
   });
 }
 
+/// Where the targets of the whole batch are.
+struct Batch {
+  Batch(const Signature& signature, size_t own_inputs)
+      : input(signature.inputs.size() > own_inputs ? own_inputs : 1), rows(signature.inputs[input].numel()) {}
+
+  size_t input;
+  int64_t rows;
+};
+
 /// The targets, weights and smoothing of one launch of either cross-entropy kernel. Constructing it checks the targets.
 struct Targets {
-  Targets(const Launch& launch, const FloatRows& rows, int64_t ignore_index)
+  Targets(const Launch& launch, const FloatRows& rows, int64_t ignore_index, Batch batch)
       : classes(launch.input<int64_t>(1)),
         weights(launch.input<float>(2)),
         confidence(static_cast<float>(1 - launch.scalars[0].to_double())),
         spread(static_cast<float>(launch.scalars[0].to_double() / static_cast<double>(rows.length()))) {
-    for (int64_t i = 0; i < rows.count(); ++i) {
-      if (classes[i] == ignore_index) continue;
-      SORUS_CHECK_AS(IndexError, classes[i] >= 0 && classes[i] < rows.length(),
-                     "cross_entropy: target {} is out of bounds for {} classes", classes[i], rows.length());
-      total_weight += weight(classes[i]);
+    for (const int64_t target : std::span(launch.input<int64_t>(batch.input), batch.rows)) {
+      if (target == ignore_index) continue;
+      SORUS_CHECK_AS(IndexError, target >= 0 && target < rows.length(),
+                     "cross_entropy: target {} is out of bounds for {} classes", target, rows.length());
+      total_weight += weight(target);
     }
   }
 
@@ -91,9 +100,10 @@ KernelPtr prepare_cross_entropy(const Signature& signature) {
   const FloatRows rows(dtype, logits.sizes[0], logits.sizes[1]);
   const SoftmaxLoops loops = softmax_loops();
   const Converter store = converter(DType::Float32, dtype);
+  const Batch batch(signature, 3);
 
   return make_kernel({rows.workspace_bytes() + rows.count() * 4}, [=](const Launch& launch) {
-    const Targets targets(launch, rows, attributes.ignore_index);
+    const Targets targets(launch, rows, attributes.ignore_index, batch);
     float* losses = rows.further_workspace(launch);
     rows.for_each(launch, [&](const Row& row) {
       const int64_t target = targets.classes[row.index];
@@ -124,9 +134,10 @@ KernelPtr prepare_cross_entropy_backward(const Signature& signature) {
   const Layout& logits = signature.inputs[0];
   const FloatRows rows(logits.dtype, logits.sizes[0], logits.sizes[1]);
   const auto scaled_softmax = softmax_loops().scaled_softmax;
+  const Batch batch(signature, 5);
 
   return make_kernel({rows.workspace_bytes()}, [=](const Launch& launch) {
-    const Targets targets(launch, rows, attributes.ignore_index);
+    const Targets targets(launch, rows, attributes.ignore_index, batch);
     double all_weights = 0;
     for (int64_t i = 0; targets.spread != 0 && i < rows.length(); ++i) all_weights += targets.weight(i);
     const float smoothed = targets.spread * static_cast<float>(all_weights);

@@ -56,6 +56,7 @@ void reuse_in_place(Graph& graph) {
     if (is_copy(node) && have_same_places(node.inputs[0], node.outputs[0])) node.primitive = nullptr;
   }
   graph.sweep();
+  check_pass(graph, "in place");
 }
 
 }  // namespace sorus::graph

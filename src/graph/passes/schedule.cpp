@@ -42,8 +42,7 @@ void hold_back_writes(const Graph& graph, std::vector<std::vector<NodeId>>& pred
 }
 
 Constraints constraints_of(const Graph& graph) {
-  std::vector<std::vector<NodeId>> predecessors = dependencies(graph);
-  hold_back_writes(graph, predecessors);
+  const std::vector<std::vector<NodeId>> predecessors = ordering(graph);
   Constraints result;
   result.successors.resize(graph.nodes.size());
   result.buffers.resize(graph.nodes.size());
@@ -164,6 +163,12 @@ class Scheduler {
 };
 
 }  // namespace
+
+std::vector<std::vector<NodeId>> ordering(const Graph& graph) {
+  std::vector<std::vector<NodeId>> predecessors = dependencies(graph);
+  hold_back_writes(graph, predecessors);
+  return predecessors;
+}
 
 void schedule(Graph& graph) {
   const Constraints constraints = constraints_of(graph);

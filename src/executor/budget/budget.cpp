@@ -1,0 +1,212 @@
+#include "executor/budget/budget.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "core/check.h"
+#include "dispatch/bound_call.h"
+#include "memory/swap.h"
+#include "runtime/host.h"
+#include "sorus/memory.h"
+
+namespace sorus::executor {
+namespace {
+
+int64_t idle_bytes() {
+  const memory::Stats stats = memory::stats();
+  return stats.reserved_bytes - stats.allocated_bytes;
+}
+
+}  // namespace
+
+Budget::Budget(int64_t bytes, std::string swap_dir) : bytes(bytes), swap_space(std::move(swap_dir)) {
+  SORUS_CHECK_AS(ValueError, bytes > 0, "compile: memory_budget must be a positive number of bytes, not {}", bytes);
+}
+
+void Budget::add_plan(const graph::Trace& trace) {
+  const std::lock_guard lock(mutex_);
+  plans_.push_back(&trace);
+}
+
+void Budget::remove_plan(const graph::Trace& trace) {
+  const std::lock_guard lock(mutex_);
+  std::erase(plans_, &trace);
+  if (last_ == &trace) last_ = nullptr;
+}
+
+void Budget::release_spill() {
+  const std::lock_guard lock(mutex_);
+  spill_ = nullptr;
+}
+
+Budget::Call::Call(Budget& budget, const graph::Trace& trace, const Assembly& assembly, Boundary& boundary,
+                   Arenas& arenas, DerivedCache& derived)
+    : budget_(budget), trace_(trace), assembly_(assembly), boundary_(boundary), arenas_(arenas), turn_({&budget}) {
+  std::optional<std::vector<Ref<Storage>>> bystanders = find_bystanders();
+  std::vector<const void*> storages;
+  for (size_t id = 0; id < trace.num_bound; ++id) {
+    const Ref<Storage>& storage = boundary.bindings()[id].storage;
+    if (storage && is_used(id)) storages.push_back(storage.get());
+  }
+  for (size_t index = 0; bystanders && index < bystanders->size(); ++index)
+    storages.push_back((*bystanders)[index].get());
+  storages_turn_.emplace(std::move(storages));
+
+  {
+    std::optional<HostUnlock> unlock;
+    if (assembly.plan.is_long()) unlock.emplace();
+    swap_out_inputs();
+    reserve_disk();
+  }
+  if (bystanders) evict(std::move(*bystanders), derived);
+  if (!assembly.plan.has_effects()) boundary.drop_replaced_gradients();
+  release_idle_memory();
+  swap_in_inputs();
+  place_swapped_results();
+  const std::lock_guard lock(budget.mutex_);
+  budget.last_ = &trace;
+}
+
+std::optional<std::vector<Ref<Storage>>> Budget::Call::find_bystanders() {
+  std::vector<Tensor> captured;
+  if (const std::lock_guard lock(budget_.mutex_); budget_.last_ == &trace_) {
+    return std::nullopt;
+  } else {
+    budget_.last_ = nullptr;
+    for (const graph::Trace* plan : budget_.plans_) {
+      for (const graph::Input& input : plan->inputs) {
+        if (input.captured.defined()) captured.push_back(input.captured);
+      }
+    }
+  }
+  std::unordered_set<const Storage*> seen;
+  for (size_t id = 0; id < trace_.outside.size(); ++id) {
+    if (is_used(id)) seen.insert(boundary_.bindings()[id].storage.get());
+  }
+  for (size_t id = 0; id < trace_.inputs.size() && !assembly_.plan.has_effects(); ++id) {
+    const Tensor replaced = trace_.inputs[id].new_grad ? boundary_.input(id).grad() : Tensor();
+    if (replaced.defined()) seen.insert(impl(replaced).storage.get());
+  }
+  std::vector<Ref<Storage>> storages;
+  for (const Tensor& owner : captured) {
+    for (const Tensor& tensor : {owner, owner.is_leaf() ? owner.grad() : Tensor()}) {
+      if (!tensor.defined()) continue;
+      const Ref<Storage>& storage = impl(tensor).storage;
+      if (storage->state() == Storage::State::Resident && seen.insert(storage.get()).second)
+        storages.push_back(storage);
+    }
+  }
+  return storages;
+}
+
+void Budget::Call::swap_out_inputs() {
+  for (size_t id = 0; id < trace_.outside.size(); ++id) {
+    if (!trace_.graph.buffers[id].is_swapped) continue;
+    memory::swap_out(*boundary_.bindings()[id].storage, budget_.swap_space,
+                     trace_.outside[id].is_written ? memory::Intent::Update : memory::Intent::Read);
+  }
+}
+
+void Budget::Call::place_swapped_results() {
+  for (auto& [id, extent] : result_extents_) {
+    Ref<Storage> storage = boundary_.bindings()[id].storage;
+    if (!storage)
+      storage = Ref<Storage>::adopt(new Storage(kCpu, trace_.graph.buffers[id].bytes, Storage::State::Pending));
+    if (storage->state() == Storage::State::Pending) memory::make_vacant(*storage);
+    memory::move_to(*storage, std::move(extent));
+    boundary_.bind(id, {std::move(storage)});
+  }
+}
+
+void Budget::Call::reserve_disk() {
+  for (auto id = static_cast<graph::BufferId>(trace_.outside.size()); id < std::ssize(trace_.graph.buffers); ++id) {
+    const graph::Buffer& buffer = trace_.graph.buffers[id];
+    if (buffer.is_swapped) result_extents_.emplace_back(id, budget_.swap_space.reserve(buffer.bytes));
+  }
+  const int64_t spill_bytes = assembly_.plan.spill_bytes();
+  if (spill_bytes == 0) return;
+  if (const std::lock_guard lock(budget_.mutex_); budget_.spill_) spill_ = std::move(budget_.spill_);
+  if (!spill_ || spill_->bytes < spill_bytes || !spill_->file->is_writable()) {
+    spill_ = nullptr;
+    spill_ = budget_.swap_space.reserve(spill_bytes);
+  }
+  const std::lock_guard lock(budget_.mutex_);
+  budget_.spill_ = spill_;
+}
+
+/// What is dearest to get back has the first claim on the spare bytes.
+void Budget::Call::evict(std::vector<Ref<Storage>> bystanders, DerivedCache& derived) {
+  int64_t spare = budget_.bytes - assembly_.peak_bytes();
+  for (const Ref<Storage>& storage : bystanders) {
+    if (!memory::can_swap(*storage)) continue;
+    if (storage->bytes() <= spare) {
+      spare -= storage->bytes();
+      continue;
+    }
+    try {
+      await_access(*storage, Access::Read);
+    } catch (const Error&) {
+      continue;  // whoever needs its values will hear of this
+    }
+    memory::swap_out(*storage, budget_.swap_space, memory::Intent::Read);
+  }
+  spare -= derived.trim_others(assembly_.prologue, boundary_.bindings(), spare);
+  const int64_t arena_bytes = assembly_.plan.arena_bytes();
+  budget_.spare_bytes_ =
+      spare - std::max<int64_t>(arenas_.keep_between(arena_bytes, arena_bytes + spare) - arena_bytes, 0);
+  budget_.stuck_bytes_ = 0;
+}
+
+void Budget::Call::swap_in_inputs() {
+  std::unordered_set<const Storage*> swapped;
+  for (size_t id = 0; id < trace_.outside.size(); ++id) {
+    if (trace_.graph.buffers[id].is_swapped) swapped.insert(boundary_.bindings()[id].storage.get());
+  }
+  for (size_t id = 0; id < trace_.outside.size(); ++id) {
+    Storage* storage = boundary_.bindings()[id].storage.get();
+    // The budget has room only for the part that the call uses.
+    const bool is_whole = storage && storage->bytes() == trace_.graph.buffers[id].bytes;
+    if (is_whole && is_used(id) && !swapped.contains(storage)) memory::swap_in(*storage);
+  }
+}
+
+void Budget::Call::make_room_for_prologue() {
+  arenas_.release_idle();
+  release_idle_memory();
+}
+
+void Budget::Call::release_idle_memory() {
+  const int64_t idle = idle_bytes();
+  budget_.stuck_bytes_ = std::min(budget_.stuck_bytes_, idle);
+  if (idle <= budget_.stuck_bytes_ + budget_.spare_bytes_ + assembly_.result_bytes) return;
+  memory::empty_cache();
+  budget_.stuck_bytes_ = idle_bytes();
+}
+
+void Budget::Call::serve(Frame& frame) {
+  frame.settle_swapped = [this] { swap_out_inputs(); };
+  frame.transfer = [this](const Transfer& transfer, char* slot) {
+    has_failed_ = true;
+    if (transfer.home == graph::kAbsent) {
+      const int64_t offset = spill_->offset + transfer.offset;
+      transfer.is_read ? spill_->file->read(offset, slot, transfer.bytes)
+                       : spill_->file->write(offset, slot, transfer.bytes);
+    } else {
+      Storage& storage = *boundary_.bindings()[transfer.home].storage;
+      transfer.is_read ? memory::read_swapped(storage, transfer.offset, slot, transfer.bytes)
+                       : memory::write_swapped(storage, transfer.offset, slot, transfer.bytes);
+    }
+    has_failed_ = false;
+  };
+}
+
+void Budget::Call::note_loss(const IoError& error, ListView<Storage*> written) const {
+  if (!has_failed_) return;
+  const auto lost = std::make_exception_ptr(
+      IoError(format_message("the tensor was left half updated by a step that failed ({}); load it from a checkpoint",
+                             {error.what()}),
+              error.error_number()));
+  for (Storage* storage : written) invalidate(*storage, lost);
+}
+
+}  // namespace sorus::executor

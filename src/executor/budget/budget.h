@@ -1,0 +1,78 @@
+// Keeps a function's calls within its budget: before each, it puts the tensors where the plan expects them.
+#pragma once
+
+#include <mutex>
+#include <optional>
+
+#include "executor/arenas.h"
+#include "executor/assembly.h"
+#include "executor/boundary.h"
+#include "executor/turn.h"
+#include "memory/swap_file.h"
+#include "sorus/error.h"
+
+namespace sorus::executor {
+
+class Budget {
+ public:
+  class Call;
+
+  Budget(int64_t bytes, std::string swap_dir);
+
+  /// The tensors that one plan has captured make way for the calls of another.
+  void add_plan(const graph::Trace& trace);
+  void remove_plan(const graph::Trace& trace);
+  void release_spill();
+
+  const int64_t bytes;
+  memory::SwapSpace swap_space;
+  const std::shared_ptr<WorkQueue> transfers = std::make_shared<WorkQueue>();
+
+ private:
+  /// Guards what follows.
+  std::mutex mutex_;
+  std::vector<const graph::Trace*> plans_;
+  const graph::Trace* last_ = nullptr;
+  std::shared_ptr<const memory::Extent> spill_;
+
+  /// For the call that has the turn: what the last one left to spare, and the pool's idle bytes that it cannot release.
+  int64_t spare_bytes_ = 0;
+  int64_t stuck_bytes_ = 0;
+};
+
+/// Calls take turns, since each may use the whole budget. All room on the disk is reserved before anything changes.
+class Budget::Call {
+ public:
+  Call(Budget& budget, const graph::Trace& trace, const Assembly& assembly, Boundary& boundary, Arenas& arenas,
+       DerivedCache& derived);
+
+  void make_room_for_prologue();
+  /// Unless it fits beside the call, and the results will reuse it.
+  void release_idle_memory();
+  void serve(Frame& frame);
+  /// For an error after the commit point.
+  void note_loss(const IoError& error, ListView<Storage*> written) const;
+
+ private:
+  /// If another plan ran last: the tensors of all plans that this call does not use, and that are in memory.
+  std::optional<std::vector<Ref<Storage>>> find_bystanders();
+  void swap_out_inputs();
+  void reserve_disk();
+  void evict(std::vector<Ref<Storage>> bystanders, DerivedCache& derived);
+  void swap_in_inputs();
+  void place_swapped_results();
+  bool is_used(size_t buffer) const { return buffer >= trace_.outside.size() || trace_.outside[buffer].is_used; }
+
+  Budget& budget_;
+  const graph::Trace& trace_;
+  const Assembly& assembly_;
+  Boundary& boundary_;
+  Arenas& arenas_;
+  const Turn turn_;
+  std::optional<Turn> storages_turn_;
+  std::shared_ptr<const memory::Extent> spill_;
+  std::vector<std::pair<graph::BufferId, std::shared_ptr<const memory::Extent>>> result_extents_;
+  std::atomic<bool> has_failed_{false};
+};
+
+}  // namespace sorus::executor

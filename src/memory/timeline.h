@@ -1,0 +1,41 @@
+// Where each block of memory lies, and when. `diagnostics/timeline_page.h` draws it.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace sorus::detail {
+
+struct Timeline {
+  enum class Kind : uint8_t { Parameter, Gradient, OptimizerState, Activation, Workspace, Input, Result, Constant };
+
+  /// The strings live as long as the process. All but `kernel` may be null.
+  struct Step {
+    enum Work : uint8_t { kCompute, kRecompute, kSwapIn, kSwapOut, kWait };
+
+    Work work;
+    const char* kernel;
+    const char* op;
+    const char* line;  ///< The user's, such as "train.py:12".
+  };
+
+  /// Blocks that are live together do not overlap.
+  struct Block {
+    Kind kind;
+    int64_t offset;
+    int64_t bytes;
+    /// It is live from step `lower` up to, but not including, `upper`.
+    int64_t lower;
+    int64_t upper;
+    /// The step that first uses it, whose op and line it is counted for; -1 if there is none.
+    int64_t step;
+    bool is_recomputed = false;
+    bool is_swapped_in = false;
+    bool is_swapped_out = false;
+  };
+
+  std::vector<Step> steps;
+  std::vector<Block> blocks;
+};
+
+}  // namespace sorus::detail
