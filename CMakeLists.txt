@@ -30,6 +30,7 @@ if(SORUS_CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 
 include(cmake/dependencies.cmake)
+include(cmake/embed.cmake)
 include(cmake/unity.cmake)
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -Wno-psabi)
@@ -41,7 +42,7 @@ endif()
 # No step spends its time in the cold folders, and they build a third faster with less optimisation. Two folders
 # cannot be united: Highway includes a kernel's file once for each instruction set, and ops overload the public names.
 file(GLOB_RECURSE separate_sources CONFIGURE_DEPENDS src/backends/*.cpp src/ops/*.cpp)
-file(GLOB_RECURSE cold_sources CONFIGURE_DEPENDS src/graph/*.cpp src/nn/*.cpp src/onnx/*.cpp)
+file(GLOB_RECURSE cold_sources CONFIGURE_DEPENDS src/diagnostics/*.cpp src/graph/*.cpp src/nn/*.cpp src/onnx/*.cpp)
 file(GLOB_RECURSE other_sources CONFIGURE_DEPENDS src/*.cpp)
 list(REMOVE_ITEM other_sources ${separate_sources} ${cold_sources})
 sorus_unite(cold_sources)
@@ -53,6 +54,9 @@ set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFI
 add_library(sorus_objects OBJECT ${separate_sources} ${other_sources} ${cold_sources})
 set_target_properties(sorus_objects PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 target_include_directories(sorus_objects PUBLIC include src)
+sorus_embed(sorus_objects sorus::diagnostics kTimelineHtml src/diagnostics/page/timeline.html)
+sorus_embed(sorus_objects sorus::diagnostics kTimelineCss src/diagnostics/page/timeline.css)
+sorus_embed(sorus_objects sorus::diagnostics kTimelineJs src/diagnostics/page/timeline.js)
 # Parsing these would take half of the build.
 target_precompile_headers(sorus_objects PRIVATE <algorithm> <array> <atomic> <bit> <cmath> <cstring> <functional>
   <limits> <map> <memory> <mutex> <numeric> <optional> <set> <span> <stdexcept> <string> <unordered_map> <unordered_set>

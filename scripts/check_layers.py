@@ -17,6 +17,7 @@ LAYERS = [
     ["graph"],
     ["executor"],
     ["nn", "optim", "data", "io"],
+    ["diagnostics"],
     ["onnx"],
 ]
 RANK = {folder: rank for rank, layer in enumerate(LAYERS) for folder in layer}

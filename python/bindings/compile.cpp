@@ -125,6 +125,11 @@ int clear(PyObject* self) {
   return 0;
 }
 
+void save_html(const PlanReport& report, nb::handle path) {
+  const auto encoded = nb::cast<nb::bytes>(call_python(nb::module_::import_("os").attr("fsencode"), path));
+  report.save_html({encoded.c_str(), encoded.size()});
+}
+
 void bind_reports(nb::module_& module) {
   const auto text = [](const PlanReport& report) { return to_string(report); };
   nb::class_<PlanReport>(module, "PlanReport", "What a compiled call would launch, and the memory that it would take.")
@@ -141,6 +146,8 @@ void bind_reports(nb::module_& module) {
       .def_ro("swapped_bytes", &PlanReport::swapped_bytes, "What each call reads from files and writes to them.")
       .def_ro("min_budget_bytes", &PlanReport::min_budget_bytes, "The smallest `memory_budget` that this call accepts.")
       .def_ro("notes", &PlanReport::notes, "Sentences on what keeps the plan from needing less memory.")
+      .def("save_html", save_html, "path"_a,
+           "Writes a self-contained page that shows the buffers over time and address.")
       .def("__repr__", text);
   nb::class_<CompileStats>(module, "CompileStats", "How a compiled function's calls were served.")
       .def_ro("traces", &CompileStats::traces)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/check.h"
+#include "executor/budget/budget.h"
 #include "executor/budget/planner.h"
 #include "graph/rewriting.h"
 #include "memory/sizes.h"
@@ -160,7 +161,9 @@ PlanReport report_on(graph::Trace trace, const Budget* budget) {
   report.kept_bytes = assembly.kept_bytes;
   report.num_kernels = static_cast<int64_t>(assembly.plan.num_kernels());
   report.graph = to_string(assembly.graph);
-  report.timeline = std::make_shared<const Timeline>(timeline_of(assembly, trace));
+  Timeline timeline = timeline_of(assembly, trace);
+  timeline.limit_bytes = budget ? budget->bytes : 0;
+  report.timeline = std::make_shared<const Timeline>(std::move(timeline));
   Kernels kernels;
   for (const graph::Node& node : assembly.graph.nodes) {
     if (node.is(prim::swap_in) || node.is(prim::swap_out)) report.swapped_bytes += node.inputs[0].layout.numel();

@@ -36,6 +36,8 @@ struct Timeline {
 
   std::vector<Step> steps;
   std::vector<Block> blocks;
+  /// The budget; zero if there is none.
+  int64_t limit_bytes = 0;
 };
 
 }  // namespace sorus::detail
