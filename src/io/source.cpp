@@ -129,6 +129,10 @@ std::string_view FileSource::view() {
   return {view_->data(), static_cast<size_t>(size())};
 }
 
+void FileSource::release_view() const {
+  if (view_) view_->discard(0, size());
+}
+
 void FileSource::copy(int64_t offset, void* bytes, int64_t count) const { file_->read(offset, bytes, count); }
 
 Ref<Storage> FileSource::lend(int64_t offset, int64_t count, int64_t alignment) const {

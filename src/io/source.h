@@ -31,6 +31,9 @@ class Source {
   /// its memory with nothing and outlives the source. No bytes are read for the meta device.
   Tensor read_tensor(DType dtype, IntList sizes, int64_t offset, Device device = kCpu) const;
 
+  /// Frees the memory that looking at a `FileSource::view` has taken. The view stays valid.
+  virtual void release_view() const {}
+
  private:
   friend class SourcePart;
 
@@ -79,6 +82,7 @@ class FileSource final : public Source {
   /// All of the bytes, for a parser that needs them in one piece; valid while the source lives. It is a mapping of its
   /// own, so pages that are never looked at are never read, and writes to tensors do not show in it.
   std::string_view view();
+  void release_view() const override;
 
  private:
   class Mapping;

@@ -6,7 +6,6 @@
 #include <set>
 
 #include "core/check.h"
-#include "onnx/stored.h"
 #include "onnx/tensor_data.h"
 #include "onnx/tensor_reader.h"
 #include "runtime/host.h"
@@ -22,7 +21,7 @@ constexpr const char* kDigits = "0123456789";
 /// The floating-point initializers of a graph, and the copies that are made of them.
 class Weights {
  public:
-  Weights(GraphProto& graph, TensorFiles& files) : graph_(graph), files_(files) {
+  explicit Weights(GraphProto& graph) : graph_(graph) {
     for (TensorProto& tensor : graph.initializers) {
       names_.insert(tensor.name);
       if (is_carried(tensor.data_type) || !is_floating_point(carrier(tensor.data_type))) continue;
@@ -44,14 +43,13 @@ class Weights {
 
   /// Returns whether there was room.
   bool copy(const std::string& source, const std::string& name) {
-    TensorProto& tensor = *stored_.at(source);
+    const TensorProto& tensor = *stored_.at(source);
     if (byte_count(tensor) > bytes_left_) {
       if (left_tied_.empty()) left_tied_ = source;
       return false;
     }
     bytes_left_ -= byte_count(tensor);
-    take_bytes(tensor, files_);
-    copies_.push_back({name, tensor.data_type, tensor.dims, tensor.raw_data});
+    copies_.push_back({name, tensor.data_type, tensor.dims, tensor.raw_data, {}, tensor.external_data});
     return true;
   }
 
@@ -64,7 +62,6 @@ class Weights {
 
  private:
   GraphProto& graph_;
-  TensorFiles& files_;
   std::map<std::string, TensorProto*> stored_;
   std::set<std::string> names_;
   std::map<std::string, int64_t> counts_;
@@ -233,10 +230,10 @@ void separate_by_notes(GraphProto& graph, Weights& weights) {
 
 }  // namespace
 
-void separate_equal_weights(ModelProto& model, TensorFiles& files) {
+void separate_equal_weights(ModelProto& model) {
   // Before version 4, each initializer had to be an input too.
   if (model.producer_name != "pytorch" || model.ir_version < 4) return;
-  Weights weights(model.graph, files);
+  Weights weights(model.graph);
   separate_aliases(model.graph, weights);
   separate_by_notes(model.graph, weights);
   weights.finish();

@@ -4,7 +4,10 @@
 
 #include "core/check.h"
 #include "core/scope_exit.h"
+#include "core/tensor_impl.h"
+#include "dispatch/loading.h"
 #include "dispatch/recorder.h"
+#include "memory/swap.h"
 #include "onnx/constants.h"
 #include "onnx/messages.h"
 
@@ -13,13 +16,34 @@ namespace {
 
 bool is_known(const Value& value) { return value.is_constant || value.is_nothing(); }
 
+/// Too large to be a setting, as a quantized weight is.
+bool is_bulky(const Value& value) {
+  if (!value.is_tensor() || value.type() == ElementType::Int64 || value.type() == ElementType::Int32) return false;
+  return memory::is_worth_swapping(value.tensor().numel() * element_size(value.tensor().dtype()));
+}
+
+/// Converting weights as they are traced would bring all of them into memory, so within a budget the plan does it.
+bool is_left_to_plan(const Step& step, ListView<Value> inputs) {
+  constexpr std::string_view kConversions[] = {
+      "Add", "Cast", "Concat", "DequantizeLinear", "Div", "Mul", "QuantizeLinear", "Reshape", "Sub"};
+  const Recorder* recorder = active_recorder();
+  if (recorder == nullptr) return false;
+  // A dry run does not tell whether it has a budget, but weights in a file may well exceed memory.
+  const auto must_wait = [&](const Value& value) {
+    return is_bulky(value) && (recorder->swap_space() != nullptr ||
+                               (recorder->is_dry() && memory::is_swapped(*impl(value.tensor()).storage)));
+  };
+  return std::ranges::any_of(inputs, must_wait) &&
+         std::ranges::any_of(kConversions, [&](std::string_view name) { return step.is(name); });
+}
+
 /// Whether the step's results are constant.
 bool folds(const Step& step, ListView<Value> inputs) {
   if (step.has(kDrawsRandom) || !step.bodies.empty()) return false;
   for (size_t index = 0; index < inputs.size(); ++index) {
     if (!is_known(inputs[index]) && step.reads_values_of(index)) return false;
   }
-  return true;
+  return !is_left_to_plan(step, inputs);
 }
 
 bool has_carried_type(const Value& value) { return value.is_tensor() && is_carried(value.type()); }
@@ -48,6 +72,12 @@ std::vector<Value> call_subgraph(const Step& step, Frame& frame, std::string_vie
   return run_body(*body, frame);
 }
 
+void put_away_all(ListView<Value> values) {
+  for (const Value& value : values) {
+    if (value.is_constant && is_bulky(value)) put_away({value.tensor()});
+  }
+}
+
 /// `inputs` and `outputs` are empty; the caller keeps them for their memory.
 void run_operator(const Step& step, Frame& frame, std::vector<Value>& inputs, std::vector<Value>& outputs) {
   for (const Slot slot : step.inputs) inputs.push_back(frame[slot]);
@@ -73,6 +103,7 @@ void run_operator(const Step& step, Frame& frame, std::vector<Value>& inputs, st
                    outputs.size());
     frame[step.outputs[index]] = is_constant ? as_constant(std::move(outputs[index])) : std::move(outputs[index]);
   }
+  if (suspended) put_away_all(inputs);
   inputs.clear();
   outputs.clear();
 }

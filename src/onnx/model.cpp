@@ -22,9 +22,9 @@ std::string_view as_text(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-ModelInfo inspect_bytes(std::string_view bytes, const std::string& place) {
+ModelInfo inspect_bytes(std::string_view bytes, const std::string& place, const std::function<void()>& release = {}) {
   try {
-    return survey(parse_model({bytes}));
+    return survey(parse_model({bytes}, release));
   } catch (...) {
     rethrow_in(place);
   }
@@ -88,7 +88,7 @@ Model load(std::span<const std::byte> bytes) {
 
 ModelInfo inspect(const std::string& path) {
   io::FileSource source("onnx.inspect", path);
-  return inspect_bytes(source.view(), format_message("onnx.inspect: '{}'", {path}));
+  return inspect_bytes(source.view(), format_message("onnx.inspect: '{}'", {path}), [&] { source.release_view(); });
 }
 
 ModelInfo inspect(std::span<const std::byte> bytes) { return inspect_bytes(as_text(bytes), "onnx.inspect"); }

@@ -94,11 +94,11 @@ Loaded load_bytes(std::string_view bytes) { return load_from(io::MemorySource(by
 
 Program::Program(const io::Source& source, std::string_view bytes, const std::optional<std::string>& path,
                  std::vector<Tensor>& weights)
-    : model_(parse_model({bytes})), info_(survey(model_)) {
+    : model_(parse_model({bytes}, [&] { source.release_view(); })), info_(survey(model_)) {
   check_supported(model_, info_);
   TensorFiles files(source, bytes, path);
   check_stored(StoredTensors(model_), files);
-  separate_equal_weights(model_, files);
+  separate_equal_weights(model_);
   const StoredTensors stored(model_);
   for (TensorProto* tensor : stored.others) take_bytes(*tensor, files);
   lowered_ = lower(model_);

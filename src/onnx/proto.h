@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -12,20 +13,10 @@
 #include <utility>
 #include <vector>
 
+#include "onnx/bytes.h"
 #include "onnx/element_type.h"
 
 namespace sorus::onnx {
-
-/// Bytes, and what keeps them alive.
-struct Bytes {
-  std::string_view view = {};
-  std::shared_ptr<const void> owner = {};
-
-  static Bytes owning(std::string bytes) {
-    auto kept = std::make_shared<const std::string>(std::move(bytes));
-    return {*kept, kept};
-  }
-};
 
 using StringPairs = std::vector<std::pair<std::string, std::string>>;
 
@@ -162,6 +153,7 @@ struct ModelProto {
 };
 
 /// Tensors refer to `bytes` and do not copy them. Throws `ValueError` if they are not a whole model.
-ModelProto parse_model(const Bytes& bytes);
+/// `release` is called after every few megabytes of tensors, so that a mapped file need not stay in memory.
+ModelProto parse_model(const Bytes& bytes, const std::function<void()>& release = {});
 
 }  // namespace sorus::onnx

@@ -17,7 +17,8 @@ std::string domain_named(std::string_view name) { return std::string(name == "ai
 
 class Reader {
  public:
-  explicit Reader(std::shared_ptr<const void> owner) : owner_(std::move(owner)) {}
+  Reader(std::shared_ptr<const void> owner, std::function<void()> release)
+      : owner_(std::move(owner)), release_(std::move(release)) {}
 
   ModelProto model(std::string_view bytes) {
     ModelProto model;
@@ -61,7 +62,14 @@ class Reader {
   }
 
   static void read(std::string_view bytes, std::string& text) { text = bytes; }
-  void read(std::string_view bytes, TensorProto& tensor) { tensor = read_tensor({bytes, owner_}); }
+  void read(std::string_view bytes, TensorProto& tensor) {
+    // Reading a tensor's name brings in the pages around it too, up to 2 MiB of them.
+    constexpr size_t kReleaseBytes = size_t{4} << 20;
+    tensor = read_tensor({bytes, owner_});
+    if (!release_ || (passed_bytes_ += bytes.size()) < kReleaseBytes) return;
+    passed_bytes_ = 0;
+    release_();
+  }
 
   static void read(std::string_view bytes, OperatorSetIdProto& opset) {
     for (Message m(bytes); m.next();) {
@@ -277,6 +285,8 @@ class Reader {
   }
 
   std::shared_ptr<const void> owner_;
+  std::function<void()> release_;
+  size_t passed_bytes_ = 0;
   int64_t parts_ = 0;
   int64_t depth_ = 0;
 
@@ -287,8 +297,8 @@ class Reader {
 
 }  // namespace
 
-ModelProto parse_model(const Bytes& bytes) {
-  Reader reader(bytes.owner);
+ModelProto parse_model(const Bytes& bytes, const std::function<void()>& release) {
+  Reader reader(bytes.owner, release);
   try {
     try {
       return reader.model(bytes.view);

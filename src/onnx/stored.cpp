@@ -59,7 +59,7 @@ void check_stored(const StoredTensors& tensors, TensorFiles& files) {
 void take_bytes(TensorProto& tensor, TensorFiles& files) {
   const std::optional<TensorFiles::Place> place = files.find(tensor);
   if (!place) return;
-  tensor.raw_data = Bytes::owning(place->source.read_string(place->offset, byte_count(tensor)));
+  tensor.raw_data = Bytes::stowing(place->source.read_string(place->offset, byte_count(tensor)));
   tensor.external_data.clear();
 }
 

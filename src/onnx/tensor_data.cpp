@@ -8,6 +8,7 @@
 
 #include "core/check.h"
 #include "dispatch/dispatch.h"
+#include "dispatch/loading.h"
 #include "sorus/ops/copy.h"
 
 namespace sorus::onnx {
@@ -101,6 +102,8 @@ Tensor decode(const TensorProto& proto) {
   } else if (!bytes.empty()) {
     std::memcpy(target.data, bytes.data(), bytes.size());
   }
+  proto.raw_data.put_away();
+  put_away({target.tensor});
   return target.tensor;
 }
 
@@ -134,6 +137,7 @@ Tensor decode(const SparseTensorProto& proto) {
   for (size_t index = 0; index < places.size(); ++index) {
     std::memcpy(static_cast<char*>(dense.data) + places[index] * width, source + index * width, width);
   }
+  put_away({dense.tensor});
   return dense.tensor;
 }
 

@@ -1,5 +1,7 @@
 #include "onnx/tensor_reader.h"
 
+#include <utility>
+
 #include "onnx/messages.h"
 #include "onnx/tensor_data.h"
 #include "onnx/wire.h"
@@ -57,7 +59,17 @@ struct Data {
   bool is_mixed = false;
   bool is_external = false;
   std::vector<int64_t> integers = {};
+  /// Floats or doubles: in the message while they are one run, as writers pack them, and else joined.
+  Bytes run = {};
   std::string reals = {};
+
+  void append_reals(const Bytes& more) {
+    if (run.view.empty() && reals.empty()) {
+      run = more;
+    } else {
+      reals.append(std::exchange(run, {}).view).append(more.view);
+    }
+  }
 };
 
 void settle(TensorProto& tensor, Data data) {
@@ -78,8 +90,11 @@ void settle(TensorProto& tensor, Data data) {
                    "it has {} strings, but its shape is {}", tensor.string_data.size(), IntList(tensor.dims));
     return;
   }
-  if (!is_raw)
-    tensor.raw_data = Bytes::owning(data.integers.empty() ? std::move(data.reals) : pack(data.integers, type));
+  if (!data.run.view.empty()) {
+    tensor.raw_data = std::move(data.run);
+  } else if (!is_raw) {
+    tensor.raw_data = Bytes::stowing(data.integers.empty() ? std::move(data.reals) : pack(data.integers, type));
+  }
   SORUS_CHECK_AS(ValueError, std::ssize(tensor.raw_data.view) == needed, "it has {} bytes, but {}{} needs {}",
                  tensor.raw_data.view.size(), name(type), IntList(tensor.dims), needed);
 }
@@ -114,7 +129,8 @@ TensorProto read_tensor(const Bytes& message) {
   bool is_segment = false;
   for (Message m(message.view); m.next();) {
     const auto size = [&] {
-      return data.integers.size() + data.reals.size() + tensor.string_data.size() + tensor.raw_data.view.size();
+      return data.integers.size() + data.run.view.size() + data.reals.size() + tensor.string_data.size() +
+             tensor.raw_data.view.size();
     };
     const size_t size_before = size();
     switch (m.field()) {
@@ -140,7 +156,7 @@ TensorProto read_tensor(const Bytes& message) {
         } else if (field == kStrings) {
           tensor.string_data.push_back(m.text());
         } else if (field == kFloats || field == kDoubles) {
-          data.reals += m.reals(field == kFloats ? sizeof(float) : sizeof(double));
+          data.append_reals({m.reals(field == kFloats ? sizeof(float) : sizeof(double)), message.owner});
         } else {
           m.append_integers(data.integers);
         }

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "dispatch/loading.h"
 #include "onnx/limits.h"
 #include "onnx/tensor_data.h"
 #include "onnx/tensor_reader.h"
@@ -92,7 +93,9 @@ std::vector<Uses> find_uses(const Body& main, const Frame& stored) {
 bool is_mask(const Tensor& tensor) {
   constexpr int64_t kLargest = int64_t{1} << 24;
   if (tensor.numel() > kLargest) return false;
-  return amin(tensor).item<double>() <= (tensor.dtype() == DType::Float16 ? -65504 : -1e30);
+  const auto lowest = amin(tensor).item<double>();
+  put_away({tensor});
+  return lowest <= (tensor.dtype() == DType::Float16 ? -65504 : -1e30);
 }
 
 /// The frequencies of rotary embeddings, by their customary name. A step of training would swamp the low ones.

@@ -7,6 +7,7 @@
 
 #include "onnx/export/writer.h"
 #include "onnx/tensor_data.h"
+#include "sorus/memory.h"
 #include "sorus/ops.h"
 #include "sorus/optim.h"
 
@@ -35,6 +36,28 @@ ModelProto affine() {
 Model load_proto(const ModelProto& proto) {
   const std::string bytes = serialize_model("test", proto);
   return load(std::as_bytes(std::span(bytes)));
+}
+
+TEST(Onnx, LoadsAndRunsWithinABudget) {
+  constexpr int64_t kWidth = 256;
+  constexpr int64_t kLayers = 16;
+  constexpr int64_t kBudget = 1 << 20;
+  ModelProto proto = affine();
+  proto.graph = {.inputs = {rows_of("y0", kWidth)}, .outputs = {rows_of("y" + std::to_string(kLayers), kWidth)}};
+  for (int64_t layer = 0; layer < kLayers; ++layer) {
+    const std::string number = std::to_string(layer);
+    proto.graph.nodes.push_back({"MatMul", {"y" + number, "w" + number}, {"y" + std::to_string(layer + 1)}});
+    proto.graph.initializers.push_back(encode("w" + number, full({kWidth, kWidth}, 2.0 / kWidth)));
+  }
+  const Tensor input = ones({1, kWidth});
+  memory::reset_peak_stats();
+  const int64_t before = memory::stats().allocated_bytes;
+  const memory::LoadToSwap to_swap;
+  Model model = load_proto(proto);
+  const NoGrad no_grad;
+  EXPECT_EQ(to_vector<float>(compile(model, {.memory_budget = kBudget})({input})[0]),
+            std::vector<float>(kWidth, 65536));
+  EXPECT_LE(memory::stats().peak_allocated_bytes - before, kBudget);
 }
 
 TEST(Onnx, RunsByPositionAndByNameAfterItsBytesAreGone) {

@@ -1,6 +1,7 @@
 """The `sorus` command, with NumPy as the oracle."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -177,3 +178,35 @@ def test_as_a_program():
     with subprocess.Popen([*program, "inspect", "x.npy"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as closed:
         closed.stdout.close()
         assert (closed.stderr.read(), closed.wait()) == (b"", 3)
+
+
+def test_a_budget_gives_the_same_outputs(command):
+    command("run m.onnx -i both.safetensors --memory-budget 1MiB --swap-dir . --select y -o y.npy")
+    np.testing.assert_allclose(np.load("y.npy"), Y)
+
+
+@pytest.mark.parametrize("line", ["inspect m.onnx --dim batch=2", "bench m.onnx --dim batch=2 --runs 1"])
+def test_the_smallest_budget_works_and_no_smaller_one(command, line):
+    least = command(line)["plan"]["min_budget_bytes"]
+    assert command(f"{line} --memory-budget {least}")["plan"]["peak_bytes"] <= least
+    assert f"{least} bytes" in command(f"{line} --memory-budget {least - 1}", 5)["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    "line, code, message",
+    [
+        ("run m.onnx --memory-budget lots", 2, "--memory-budget: .*'lots'"),
+        ("run m.onnx --memory-budget 0", 2, "at least one byte"),
+        ("run m.onnx --memory-budget=-1g", 2, "-1g"),
+        ("run m.onnx --swap-dir .", 2, "needs --memory-budget"),
+        ("run m.onnx --memory-budget 1g --swap-dir missing", 3, "no folder 'missing'"),
+        ("run m.onnx -i both.safetensors --memory-budget 1", 5, "smallest"),
+        ("bench m.onnx --memory-budget 1g --eager", 2, "--eager"),
+        ("inspect m.onnx --memory-budget 1g --no-plan", 2, "--no-plan"),
+        ("inspect both.safetensors --memory-budget 1g", 2, "holds weights"),
+        ("run reads.onnx -i index.npy --memory-budget 1g", 1, "NonZero.*cannot be held to a memory budget"),
+    ],
+)
+def test_bad_budgets(command, line, code, message):
+    write_model("reads.onnx", "g (int64[3] x) => (int64[1, n] y) { y = NonZero(x) }")
+    assert re.search(message, command(line, code)["error"]["message"])

@@ -12,7 +12,7 @@ from typing import Any
 
 import sorus
 from sorus._cli import models
-from sorus._cli.report import Report, format_bytes, leaves, table, tensor_fields, tensor_type
+from sorus._cli.report import Exit, Failure, Report, format_bytes, leaves, table, tensor_fields, tensor_type
 
 SUMMARY = "measure an ONNX model's latency and memory"
 DESCRIPTION = """Compiles an ONNX model and times its calls, one after another. Inputs that are not given are
@@ -43,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--warmup", type=models.count_from(0), default=2, metavar="N", help="untimed calls after the first (default 2)"
     )
     parser.add_argument("--eager", action="store_true", help="do not compile the model")
+    models.add_budget_arguments(parser)
     models.add_thread_argument(parser)
 
 
@@ -67,11 +68,13 @@ def peak_resident_bytes() -> int:
 
 
 def execute(args: argparse.Namespace) -> Report:
+    if args.eager and args.memory_budget is not None:
+        raise Failure(Exit.USAGE, "--memory-budget needs a compiled model, so it cannot go with --eager")
     start = time.perf_counter()
-    model = models.load_model(args.model, args.threads)
+    model = models.load_model(args.model, args, args.threads)
     load_ms = (time.perf_counter() - start) * 1000
     inputs = models.generate_inputs(model.inputs, models.read_inputs(model.inputs, args.input), args)
-    function: Any = model if args.eager else sorus.compile(model)
+    function: Any = model if args.eager else models.compile_model(model, args)
 
     def work() -> None:
         models.call(function, inputs)

@@ -41,6 +41,7 @@ SHOWN_CHARACTERS = 100
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", help="a model, a file of weights, or the folder of a sharded checkpoint")
     models.add_size_arguments(parser)
+    models.add_budget_arguments(parser)
     parser.add_argument("--no-plan", action="store_true", help="do not load the model's weights and plan its memory")
 
 
@@ -54,6 +55,8 @@ def is_model(path: str) -> bool:
 
 
 def execute(args: argparse.Namespace) -> Report:
+    if args.no_plan and (args.memory_budget is not None or args.swap_dir is not None):
+        raise Failure(Exit.USAGE, "--memory-budget and --swap-dir are for the plan, so they cannot go with --no-plan")
     return inspect_model(args) if is_model(args.file) else inspect_weights(args)
 
 
@@ -98,14 +101,14 @@ def inspect_model(args: argparse.Namespace) -> Report:
 
 
 def plan_model(args: argparse.Namespace) -> dict[str, Any]:
-    model = models.load_model(args.file)
+    model = models.load_model(args.file, args)
     inputs = {}
     try:
         inputs = models.generate_inputs(model.inputs, {}, args)
-        plan = models.plan_fields(sorus.compile(model), inputs)
+        plan = models.plan_fields(models.compile_model(model, args), inputs)
     except Exception as error:
         # Sizes that nobody chose may not suit the model, which is no fault of the file.
-        if args.dim or args.shape:
+        if args.dim or args.shape or args.memory_budget is not None:
             raise as_failure(error, Exit.FAILED) from error
         plan = {"obstacle": str(error)}
     return {"inputs": [tensor_fields(name, tensor) for name, tensor in inputs.items()], **plan}
@@ -123,8 +126,11 @@ def json_value(value: object) -> object:
 def inspect_weights(args: argparse.Namespace) -> Report:
     with blaming(Exit.FILE):
         content = sorus.load(args.file, map_location="meta")
-    if args.dim or args.shape:
-        raise Failure(Exit.USAGE, f"--dim and --shape are for models, but '{args.file}' holds weights")
+    if args.dim or args.shape or args.memory_budget is not None or args.swap_dir is not None:
+        raise Failure(
+            Exit.USAGE,
+            f"--dim, --shape, --memory-budget and --swap-dir are for models, but '{args.file}' holds weights",
+        )
     tensors, values = [], []
     for name, value in leaves(content, ""):
         if sorus.is_tensor(value):

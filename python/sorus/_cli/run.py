@@ -18,7 +18,8 @@ SUMMARY = "run an ONNX model once"
 DESCRIPTION = "Runs an ONNX model once, summarises its outputs, and can write them to files."
 EXAMPLES = """  sorus run model.onnx -i image.npy -o scores.npy
   sorus run model.onnx -i input_ids=ids.npy -i attention_mask=mask.npy -o outputs/
-  sorus run model.onnx -i inputs.safetensors -o outputs.safetensors"""
+  sorus run model.onnx -i inputs.safetensors -o outputs.safetensors
+  sorus run large.onnx -i ids.npy --memory-budget 256MiB"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--select", action="append", default=[], metavar="NAME", help="keep only the outputs so named")
     parser.add_argument("--compile", action="store_true", help="compile the model, as bench does")
+    models.add_budget_arguments(parser)
     models.add_thread_argument(parser)
 
 
@@ -100,7 +102,7 @@ def summary_row(output: dict[str, Any]) -> list[str]:
 
 
 def execute(args: argparse.Namespace) -> Report:
-    model = models.load_model(args.model, args.threads)
+    model = models.load_model(args.model, args, args.threads)
     names = [value.name for value in model.outputs]
     for name in args.select:
         models.check_known(name, names, "output")
@@ -112,7 +114,8 @@ def execute(args: argparse.Namespace) -> Report:
         listed = ", ".join(f"'{value.name}' ({value})" for value in missing)
         raise Failure(Exit.USAGE, f"the model needs {listed}; give each with --input NAME=FILE")
 
-    results = models.call(sorus.compile(model) if args.compile else model, inputs)
+    is_compiled = args.compile or args.memory_budget is not None
+    results = models.call(models.compile_model(model, args) if is_compiled else model, inputs)
     outputs: dict[str, sorus.Tensor] = {}
     for name, result in dict(zip(names, results)).items():
         for path, tensor in leaves(result if name in selected else None, name):
