@@ -104,15 +104,16 @@ def test_a_swapped_model_runs_eagerly_and_is_saved(form, tmp_path):
 
 @pytest.mark.parametrize("form", ["int8", "float8"])
 def test_weights_are_converted_within_the_budget(form, tmp_path):
-    expected = write_model(tmp_path, form, 8)
+    expected = write_model(tmp_path, form, 24)
     with sorus.memory.load_to_swap(tmp_path):
-        fast = sorus.compile(sorus.onnx.load(tmp_path / "m.onnx"), memory_budget="3MiB", swap_dir=tmp_path)
+        fast = sorus.compile(sorus.onnx.load(tmp_path / "m.onnx"), memory_budget="8MiB", swap_dir=tmp_path)
     sorus.memory.reset_peak_stats()
     before = sorus.memory.stats()["allocated_bytes"]
     with sorus.no_grad():
         planned = fast.plan(sorus.tensor(X)).peak_bytes
         np.testing.assert_allclose(fast(sorus.tensor(X))[0].numpy(), expected, atol=1e-5)
-    assert sorus.memory.stats()["peak_allocated_bytes"] - before <= planned <= 3 << 20
+        assert fast.plan(sorus.tensor(X)).peak_bytes == planned  # now that some weights are back in memory
+    assert sorus.memory.stats()["peak_allocated_bytes"] - before <= planned <= 8 << 20
 
 
 def test_without_a_budget_weights_are_converted_once(tmp_path):

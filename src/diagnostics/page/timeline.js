@@ -63,8 +63,20 @@ function readBlocks({ blocks, unit }) {
   return read;
 }
 
+// With its closing slash; empty if the lines have none in common.
+function commonFolder(lines) {
+  let folder = lines[0] ?? "";
+  for (const line of lines) {
+    while (!line.startsWith(folder)) folder = folder.slice(0, -1);
+  }
+  return folder.startsWith("/") && folder.lastIndexOf("/") > 0 ? folder.slice(0, folder.lastIndexOf("/") + 1) : "";
+}
+
 const data = JSON.parse(byId("data").textContent);
-const distinctSteps = data.distinctSteps.map(([work, kernel, op, line]) => ({ work, kernel, op, line }));
+const folder = commonFolder(data.distinctSteps.map(([, , , line]) => line).filter(Boolean));
+const distinctSteps = data.distinctSteps.map(([work, kernel, op, line]) => {
+  return { work, kernel, op, line: line.slice(folder.length) };
+});
 const steps = unpack(data.steps).map((index) => distinctSteps[index]);
 const blocks = readBlocks(data);
 const lanes = WORK.map((_, work) => work).filter((work) => WORK[work].lane && distinctSteps.some((s) => s.work === work));
@@ -144,8 +156,8 @@ function drawBlocks() {
     if (!box) continue;
     // Whole pixels leave no seams, and a block that is large enough gives one up as a gap.
     const x = snap(box.x), y = snap(box.y);
-    const width = Math.max(snap(box.x + box.width) - x, 1 / ratio) - (box.width > 4 ? 1 / ratio : 0);
-    const tall = snap(box.y + box.height) - y - (box.height > 3 ? 1 / ratio : 0);
+    const width = Math.max(snap(box.x + box.width) - x, 1 / ratio) - (box.width > 8 ? 1 / ratio : 0);
+    const tall = snap(box.y + box.height) - y - (box.height > 8 ? 1 / ratio : 0);
     if (tall <= 0) continue;
     const isDimmed = standsOut && !standsOut(block);
     context.fillStyle = isDimmed ? GRID : KINDS[block.kind].colour;
@@ -249,7 +261,8 @@ function showLegend() {
     const swatch = element("canvas", { width: 16, height: 16 });
     for (const fillStyle of fills) Object.assign(swatch.getContext("2d"), { fillStyle }).fillRect(0, 0, 16, 16);
     const bytes = blocks.reduce((sum, block) => sum + (isLive(block, peak) && test(block) ? block.bytes : 0), 0);
-    const size = element("span", { className: "hint" }, sizeText(bytes));
+    // The size of what is marked would pass for all that is swapped or recomputed.
+    const size = fills.length === 1 ? element("span", { className: "hint" }, sizeText(bytes)) : "";
     const button = element("button", { title: "Click to show only these" }, swatch, name, size);
     button.onclick = () => {
       pinned = pinned === test ? null : test;
@@ -408,6 +421,7 @@ for (const [name, value, title] of data.figures) {
   byId("figures").append(element("div", { title }, element("dt", {}, name), element("dd", {}, value)));
 }
 byId("notes").append(...data.notes.map((note) => element("li", {}, note)));
+byId("folder").textContent = folder && `The files are in ${folder}`;
 byId("empty").hidden = height > 0;
 byId("main").hidden = height === 0;
 if (height > 0) {
