@@ -9,12 +9,19 @@ from typing import Any
 from sorus import _C
 
 
+def parse_size(text: str) -> int:
+    """The bytes in a size such as "512MiB", "1.5 GB" or "2g". KB to TB are powers of 1000, the rest of 1024."""
+    if not isinstance(text, str):
+        raise TypeError(f"parse_size: expected text, not {text!r}")
+    return _C.parse_size(text.encode("ascii", "backslashreplace"))
+
+
 def budget_bytes(budget: Any) -> int | None:
     if budget is None:
         return None
     if isinstance(budget, str):
         try:
-            count = _C.parse_size(budget.encode("ascii", "backslashreplace"))
+            count = parse_size(budget)
         except ValueError as error:
             raise ValueError(f"memory_budget: {error}") from None
     elif isinstance(budget, float):

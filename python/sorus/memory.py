@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator
 from typing import SupportsIndex
 
 from sorus import _C
-from sorus._budget import swap_folder
+from sorus._budget import parse_size, swap_folder
 
-__all__ = ["empty_cache", "load_to_swap", "plan_offsets", "reset_peak_stats", "set_limit", "stats"]
+__all__ = ["empty_cache", "load_to_swap", "parse_size", "plan_offsets", "reset_peak_stats", "set_limit", "stats"]
 
 
 def stats() -> dict[str, int]:

@@ -34,7 +34,7 @@ class StateMaker final : public Recorder {
 std::unique_ptr<Recorder> state_maker() {
   const Recorder* recorder = active_recorder();
   if (recorder == nullptr || (!recorder->is_dry() && recorder->swap_space() == nullptr)) return nullptr;
-  return std::make_unique<StateMaker>(recorder->swap_space());
+  return std::make_unique<StateMaker>(recorder->is_dry() ? nullptr : recorder->swap_space());
 }
 
 }  // namespace

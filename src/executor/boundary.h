@@ -43,6 +43,10 @@ class Boundary {
   void finish_without_results();
   bool has_failed_after_commit() const { return has_committed_; }
 
+  /// The function's own code has just run for this call. So its variables have the values that the trace saw, whatever
+  /// it did to them later, and host calls that ran then are not repeated.
+  bool is_traced_call = false;
+
  private:
   bool bind_input(const graph::Input& input, const Tensor& tensor);
   void raise_versions() const;

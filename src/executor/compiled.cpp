@@ -8,6 +8,7 @@
 #include "dispatch/bound_call.h"
 #include "executor/budget/planner.h"
 #include "executor/turn.h"
+#include "memory/pages.h"
 #include "runtime/host.h"
 #include "sorus/stream.h"
 
@@ -23,7 +24,9 @@ Compiled::Compiled(graph::Trace trace, std::shared_ptr<Resources> resources)
   const std::vector<graph::Buffer> buffers = std::exchange(assembly_.graph, {}).buffers;
   trace_.graph.buffers.assign(buffers.begin(), buffers.begin() + static_cast<int64_t>(trace_.num_bound));
   assembly_.placements = std::vector<Placement>();
-  if (resources_->budget) resources_->budget->add_plan(trace_);
+  if (!resources_->budget) return;
+  resources_->budget->add_plan(trace_);
+  memory::trim_heap();  // the search has left tens of megabytes there
 }
 
 Compiled::~Compiled() {
@@ -103,9 +106,13 @@ void Compiled::launch(Boundary& boundary, Frame& frame) const {
     for (size_t index = 0; index < variables.size(); ++index) variables[index] = trace_.variables[index].value(states);
   };
   frame.variables = variables;
+  frame.is_traced_call = boundary.is_traced_call;
   frame.after_effects = std::ref(read_variables);
   try {
     read_variables();
+    for (size_t index = 0; boundary.is_traced_call && index < variables.size(); ++index) {
+      if (trace_.variables[index].read) variables[index] = trace_.variables[index].traced;
+    }
     std::optional<HostUnlock> unlock;
     if (plan().is_long()) unlock.emplace();
     plan().run(frame);

@@ -5,7 +5,6 @@
 #include "core/check.h"
 #include "executor/backward.h"
 #include "executor/report.h"
-#include "graph/tracer.h"
 #include "sorus/autocast.h"
 #include "sorus/runtime.h"
 
@@ -134,10 +133,12 @@ std::optional<Outcome> Function::replay(const Request& request, std::optional<Tu
   return std::nullopt;
 }
 
-std::function<bool(const Tensor&)> Function::stability() const {
-  return [this, trains = is_grad_enabled()](const Tensor& tensor) {
+graph::TraceOptions Function::options_for(const Body& body, Purpose purpose) const {
+  const auto is_stable = [this, trains = is_grad_enabled()](const Tensor& tensor) {
     return !(trains && tensor.requires_grad()) && !cache_.is_unstable(tensor);
   };
+  return {purpose, fullgraph_, body.is_guarded(), is_stable,
+          resources_->budget ? &resources_->budget->swap_space : nullptr};
 }
 
 Body::Traced Function::run_traced(Body& body, graph::Tracer& tracer) {
@@ -153,6 +154,9 @@ Body::Traced Function::run_traced(Body& body, graph::Tracer& tracer) {
     if (traced.obstacle.empty() && modes() != modes_before) {
       traced.obstacle = "leaves grad mode or another setting changed";
     }
+    if (traced.obstacle.empty() && tracer.has_traced_effects()) {
+      traced.obstacle = "has a hook or custom function with side effects";
+    }
     if (traced.obstacle.empty()) traced.obstacle = find_stray_tensors(body, tracer, traced.outputs);
     return traced;
   } catch (...) {
@@ -162,8 +166,7 @@ Body::Traced Function::run_traced(Body& body, graph::Tracer& tracer) {
 }
 
 Outcome Function::trace(const Request& request) {
-  graph::Tracer tracer(request.body.stand_ins(request.arguments),
-                       {.fullgraph = fullgraph_, .is_guarded = request.body.is_guarded(), .is_stable = stability()});
+  graph::Tracer tracer(request.body.stand_ins(request.arguments), options_for(request.body, Purpose::Call));
   Body::Traced traced = run_traced(request.body, tracer);
   // After a read, the rest of the function is unknown.
   if (tracer.changes_state() || (!tracer.is_recording() && is_grad_enabled())) changes_state_ = true;
@@ -182,10 +185,7 @@ Outcome Function::trace(const Request& request) {
 /// Eager calls would break the budget. So where only the function's own language is in the way, as when it keeps a new
 /// tensor, its plan runs once, and fills the tensors that the trace made.
 Outcome Function::trace_within_budget(const Request& request) {
-  graph::Tracer tracer(request.body.stand_ins(request.arguments), {.purpose = graph::TraceOptions::Purpose::Budgeted,
-                                                                   .is_guarded = request.body.is_guarded(),
-                                                                   .is_stable = stability(),
-                                                                   .swap_space = &resources_->budget->swap_space});
+  graph::Tracer tracer(request.body.stand_ins(request.arguments), options_for(request.body, Purpose::Budgeted));
   request.body.prepare_undo();
   resources_->arenas.release_idle();  // makes room for the state that the function may declare
   std::shared_ptr<CachedPlan> plan;
@@ -196,14 +196,15 @@ Outcome Function::trace_within_budget(const Request& request) {
     if (tracer.changes_state()) changes_state_ = true;
     const bool can_plan = tracer.obstacle().empty();
     if (!can_plan) tracer.abandon(false);
-    if (can_plan) plan = make_plan(request, tracer, traced);
     const bool is_cached = traced.obstacle.empty();
+    if (can_plan) plan = make_plan(request, tracer, traced);
     SORUS_CHECK(is_cached || (can_plan && plan->backwards.empty()),
                 "compile: {} cannot be held to a memory budget, because it {}", name_, traced.obstacle);
     match(boundary.emplace(plan->compiled.trace()), request);
     results = tracer.take_results();
     if (is_cached) results.clear();
     boundary->bind_results(results);
+    boundary->is_traced_call = true;
     if (!is_cached && cache_.note_failure(request.key, traced.obstacle, false)) warn_of_slow_calls(traced.obstacle);
     Outcome outcome = run(plan, *boundary, request.targets);
     if (is_cached) cache_.insert(plan);
@@ -275,9 +276,7 @@ PlanReport Function::plan(Body& body, TensorList arguments) {
   const RecorderScope eager(nullptr);
   std::optional<Turn> turn;
   take(turn);
-  graph::Tracer tracer(
-      body.stand_ins(arguments),
-      {.purpose = graph::TraceOptions::Purpose::DryRun, .is_guarded = body.is_guarded(), .is_stable = stability()});
+  graph::Tracer tracer(body.stand_ins(arguments), options_for(body, Purpose::DryRun));
   Body::Traced traced = run_traced(body, tracer);
   PlanReport report = report_on(tracer.finish(traced.outputs), resources_->budget.get());
   report.obstacle = std::move(traced.obstacle);

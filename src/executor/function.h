@@ -7,10 +7,7 @@
 
 #include "executor/plan_cache.h"
 #include "executor/turn.h"
-
-namespace sorus::graph {
-class Tracer;
-}
+#include "graph/tracer.h"
 
 namespace sorus::executor {
 
@@ -81,6 +78,8 @@ class Function {
   void clear();
 
  private:
+  using Purpose = graph::TraceOptions::Purpose;
+
   /// A trace has the function's turn, and so does a call that may change state.
   void take(std::optional<Turn>& turn) const;
   std::optional<Outcome> replay(const Request& request, std::optional<Turn>& turn);
@@ -92,7 +91,7 @@ class Function {
   Outcome give_up(const Request& request, graph::Tracer& tracer, Body::Traced traced);
   Outcome run(const std::shared_ptr<CachedPlan>& plan, Boundary& boundary, TensorList targets);
   static Outcome finish(const std::shared_ptr<CachedPlan>& plan, Boundary& boundary);
-  std::function<bool(const Tensor&)> stability() const;
+  graph::TraceOptions options_for(const Body& body, Purpose purpose) const;
   void warn_of_slow_calls(const std::string& reason) const;
 
   const std::string name_;

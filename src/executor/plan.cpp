@@ -64,6 +64,7 @@ Plan::Step Plan::add_step(const Graph& graph, const Node& node, Kernels& kernels
                .scalars = static_cast<uint32_t>(node.scalars.size()),
                .stream = node.stream,
                .has_effects = node.has(kHasEffects),
+               .ran_in_trace = node.ran_in_trace,
                .is_long = prepared && prepared->is_long};
   for (const std::vector<Operand>* operands : {&node.inputs, &node.outputs}) {
     for (const Operand& operand : *operands) {

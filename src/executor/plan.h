@@ -47,6 +47,8 @@ struct Frame {
   std::function<void(const Transfer& transfer, char* slot)> transfer = {};
   /// False for a branch or a loop in another plan.
   bool is_outermost = true;
+  /// As in `Boundary`.
+  bool is_traced_call = false;
   /// Set when the run passes the commit point.
   bool has_committed = false;
 };
@@ -93,6 +95,7 @@ class Plan {
     int32_t stream = 0;
     bool has_variables = false;
     bool has_effects = false;
+    bool ran_in_trace = false;
     bool is_long = false;
   };
 

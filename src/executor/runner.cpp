@@ -54,9 +54,10 @@ class Plan::Runner {
         for (const int32_t other : plan_.details_[index].waits) wait(tickets_[other]);
         rethrow_failure();
       }
-      run_step(index);
+      const bool is_skipped = step.ran_in_trace && frame_.is_traced_call;
+      if (!is_skipped) run_step(index);
       if (step.has_effects) [[unlikely]] {
-        if (frame_.after_effects) frame_.after_effects();
+        if (frame_.after_effects && !is_skipped) frame_.after_effects();
         if (frame_.settle_swapped) frame_.settle_swapped();
       }
       if (step.is_long) Interruptible::poll();

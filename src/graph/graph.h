@@ -93,6 +93,8 @@ struct Node {
   bool may_fail = false;
   /// Whether it repeats earlier work in order to save memory, so that it must not be merged with that work.
   bool is_recomputation = false;
+  /// For a host call: its effects have happened during the trace.
+  bool ran_in_trace = false;
 
   bool is(const Primitive& other) const { return primitive == &other; }
   bool has(Trait trait) const { return primitive->has(trait); }

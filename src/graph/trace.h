@@ -122,6 +122,8 @@ struct Variable {
   int32_t generator = kNone;
   bool is_seed = false;
   uint64_t counter_offset = 0;
+  /// What `read` gave the traced call.
+  Scalar traced = {};
 
   /// `states` has one entry for each generator of the trace.
   Scalar value(ListView<Generator::State> states) const;

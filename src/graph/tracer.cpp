@@ -214,6 +214,7 @@ void Tracer::add_numbers(const BoundCall& call, Node& node) {
   const bool is_live = live_scalars_.size() == call.scalars.size();
   for (size_t index = 0; index < call.scalars.size(); ++index) {
     node.scalars.push_back({call.scalars[index], is_live ? live_scalars_[index] : Number::kConstant});
+    if (!node.scalars.back().is_constant()) trace_.variables[live_scalars_[index]].traced = call.scalars[index];
   }
   if (!call.generator) return;
   const int32_t generator = journal_.watch(*call.generator);

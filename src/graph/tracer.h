@@ -29,7 +29,7 @@ struct TraceOptions {
   bool is_guarded = false;
   /// Whether a captured tensor may be taken to change seldom.
   std::function<bool(const Tensor&)> is_stable = {};
-  /// For a budgeted call.
+  /// Set if the function has a budget.
   memory::SwapSpace* swap_space = nullptr;
 };
 
@@ -66,6 +66,8 @@ class Tracer final : public Recorder {
   bool has_orphans(TensorList outputs);
   /// Why no plan can stand for the function, to follow "because it"; empty if one can.
   const std::string& obstacle() const { return obstacle_; }
+  /// Whether a budgeted trace holds a hook with side effects, so that its plan stands for this call only.
+  bool has_traced_effects() const { return has_traced_effects_; }
   bool has_read_values() const { return has_read_values_; }
   bool is_guarded() const { return options_.is_guarded; }
   bool changes_state() const;
@@ -161,6 +163,7 @@ class Tracer final : public Recorder {
   const WorkQueue* const queue_ = current_queue();
   uint64_t first_sequence_ = 0;
   bool has_run_ = false;
+  bool has_traced_effects_ = false;
   bool has_read_values_ = false;
   bool has_differentiated_ = false;
 };

@@ -65,6 +65,13 @@ std::optional<std::vector<Tensor>> Tracer::end_region(const std::string& name, T
   const Region region = std::move(regions_.back());
   regions_.pop_back();
   if (!is_recording() || (!has_effects && region.accessed.empty())) return std::nullopt;
+  const bool uses_tensors = !region.inputs.empty() || !results.empty() || region.needs_originals ||
+                            trace_.graph.nodes.size() > region.first_node;
+  if (swap_space() != nullptr && uses_tensors) {
+    // A host call would repeat the effects, and running what it recorded would break the budget.
+    has_traced_effects_ = true;
+    return std::nullopt;
+  }
   if (may_run()) start_running();
 
   std::vector<size_t> written;
@@ -100,6 +107,7 @@ std::optional<std::vector<Tensor>> Tracer::end_region(const std::string& name, T
     throw;
   }
   mode_ = mode;
+  if (trace_.graph.nodes.size() > region.first_node) trace_.graph.nodes.back().ran_in_trace = true;
   const RecorderScope eager(nullptr);
   for (size_t index = 0; index < outputs.size() && may_run(); ++index) {
     if (outputs[index].defined()) copy_(outputs[index], results[index].detach());

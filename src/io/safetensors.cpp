@@ -5,6 +5,7 @@
 
 #include "core/check.h"
 #include "core/element.h"
+#include "dispatch/bound_call.h"
 #include "dispatch/dispatch.h"
 #include "io/json.h"
 #include "memory/swap.h"
@@ -87,6 +88,10 @@ void write_elements(const Tensor& tensor, Sink sink) {
   // A bool that views other memory may hold any byte.
   if (values.dtype() == DType::Bool) values = to(view_dtype(values, DType::UInt8), DType::Bool);
   values = contiguous(values);
+  if (Storage& source = *impl(tensor).storage; !shares_storage(values, tensor) && memory::is_swapped(source)) {
+    await_access(source, Access::Update);
+    memory::shed_pages(source);
+  }
   const Storage& storage = *impl(values).storage;
   const auto* first = static_cast<const char*>(host_read("save", values));
   memory::stream_bytes(storage, first - static_cast<const char*>(storage.data()), byte_count(values), sink);

@@ -3,6 +3,9 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include <algorithm>
 #include <array>
@@ -83,6 +86,12 @@ void replace_pages(Pages pages, FunctionRef<void(char* fresh)> fill) {
     ::munmap(fresh, pages.bytes);
     throw;
   }
+}
+
+void trim_heap() {
+#ifdef __GLIBC__
+  ::malloc_trim(0);
+#endif
 }
 
 PageUse inspect(Pages pages) {

@@ -35,6 +35,9 @@ void map_zeros(Pages pages);
 /// The same, with the bytes that `fill` writes elsewhere first, so that a reader never sees the change.
 void replace_pages(Pages pages, FunctionRef<void(char* fresh)> fill);
 
+/// Gives the free pages of the C heap back to the system, where its library can.
+void trim_heap();
+
 struct PageUse {
   /// Whether any is in memory.
   bool has_any = false;

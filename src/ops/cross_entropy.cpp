@@ -2,6 +2,7 @@
 #include "autograd/tape.h"
 #include "core/check.h"
 #include "core/element.h"
+#include "core/watcher.h"
 #include "ops/autocast.h"
 #include "ops/loss_common.h"
 #include "ops/reducing.h"
@@ -70,6 +71,7 @@ Tensor negative_log_likelihood(const Tensor& log_probabilities, const Tensor& cl
   const DType dtype = compute_dtype(log_probabilities.dtype());
   const Tensor ignored = eq(classes, labelling.ignore_index);
   const Tensor indices = check_range(prim::Checked::ClassIndex, masked_fill(classes, ignored, 0), 0, count - 1);
+  const WatcherFlag checked(&Watcher::is_checked, true);
 
   Tensor losses = to(squeeze(gather(log_probabilities, 1, unsqueeze(indices, 1)), 1), dtype);
   const Tensor weights = weight.defined() ? to(index_select(weight, 0, indices), dtype) : Tensor();

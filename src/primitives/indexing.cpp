@@ -4,6 +4,7 @@
 
 #include "core/check.h"
 #include "core/element.h"
+#include "primitives/split.h"
 
 namespace sorus::prim {
 namespace {
@@ -81,8 +82,8 @@ void IndexAttributes::fail_out_of_bounds(size_t operand, int64_t value, int64_t 
   throw Error(message);
 }
 
-const Primitive gather = {"gather", kChecksValues, infer_gather};
-const Primitive scatter = {"scatter", kChecksValues | kUpdatesOutputs, infer_scatter};
+const Primitive gather = {"gather", kChecksValues, infer_gather, split_gather};
+const Primitive scatter = {"scatter", kChecksValues | kUpdatesOutputs, infer_scatter, split_scatter};
 const Primitive nonzero = {"nonzero", kChecksValues, infer_nonzero};
 const Primitive repeat_positions = {"repeat_positions", kChecksValues, infer_repeat_positions};
 

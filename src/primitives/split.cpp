@@ -71,8 +71,10 @@ Split along_first(const Signature& signature, size_t inputs, size_t outputs) {
 /// The dimension of an operand that stands for dimension `dim` of a shape of `rank` that it is broadcast to.
 int8_t broadcast_dim(const Layout& operand, int64_t dim, int64_t rank) {
   const int64_t own = dim - (rank - operand.dim());
-  return operand.present && own >= 0 && operand.sizes[own] > 1 ? static_cast<int8_t>(own) : Split::kWhole;
+  return operand.present && own >= 0 && operand.sizes[own] > 1 ? static_cast<int8_t>(own) : int8_t{Split::kWhole};
 }
+
+bool adds_up(Fold fold) { return fold == Fold::Sum || fold == Fold::SquareSum; }
 
 bool can_merge_first(const Layout& layout) {
   return layout.sizes[0] == 1 || layout.sizes[1] == 1 || layout.strides[0] == layout.sizes[1] * layout.strides[1];
@@ -143,7 +145,7 @@ Split along_memory(const Signature& signature, int8_t single_output) {
     if (input.present && input.numel() == 1) input.sizes = input.strides = {};
   }
   merge_all(sliced, 1);
-  split.least = 2;
+  split.least = sliced[0]->numel() > sliced[0]->sizes[0] ? 1 : 2;
   return split;
 }
 
@@ -160,6 +162,17 @@ Split along_rows(const Signature& signature) {
   }
   merge_all(rows, 2);
   slice_epilogue(split, 3);
+  return split;
+}
+
+/// Along the first dimension of the loop, which has `rank`. `table_dim` gets the table's.
+Split along_loop(const Signature& signature, const Layout& table, int64_t rank, int8_t& table_dim) {
+  Split split = unsliced(signature);
+  for (size_t index = 1; index < split.inputs.size(); ++index) {
+    split.inputs[index] = broadcast_dim(signature.inputs[index], 0, rank);
+  }
+  const int64_t indices = std::ssize(signature.inputs) - 1;
+  table_dim = table.dim() - indices == rank ? broadcast_dim(table, 0, rank) : int8_t{Split::kWhole};
   return split;
 }
 
@@ -188,11 +201,8 @@ std::vector<Split> split_fused(const Signature& signature) {
     split.outputs[index] = broadcast_dim(signature.outputs[index], 0, rank);
     if (split.outputs[index] != Split::kWhole) continue;
     const FusedProgram::Step& step = program.steps[program.results[index]];
-    if (step.kind != FusedProgram::Kind::Reduce || step.root ||
-        (step.fold != Fold::Sum && step.fold != Fold::SquareSum)) {
-      return {};
-    }
-    split.outputs[index] = Split::kSummed;
+    if (step.kind != FusedProgram::Kind::Reduce || !adds_up(step.fold)) return {};
+    split.outputs[index] = step.root ? Split::kNorm : Split::kSummed;
   }
   return {std::move(split)};
 }
@@ -232,9 +242,9 @@ std::vector<Split> split_reduce(const Signature& signature) {
   auto attributes = signature.attributes.as<ReduceAttributes>();
   if (signature.inputs[0].dim() == 0 || signature.inputs[1].present) return {};
   const bool folds_first = (attributes.dims & 1U) != 0;
-  const bool is_sum = (attributes.fold == Fold::Sum || attributes.fold == Fold::SquareSum) && !attributes.root;
-  if (folds_first && !(is_sum && is_floating_point(attributes.dtype))) return {};
+  if (folds_first && !(adds_up(attributes.fold) && is_floating_point(attributes.dtype))) return {};
   Split split = along_first(signature, 1, folds_first ? 0 : 1);
+  if (folds_first && attributes.root) split.outputs[0] = Split::kNorm;
   Layout& input = split.signature.inputs[0];
   while (input.dim() > 1 && (attributes.dims >> 1 & 1U) == folds_first && can_merge_first(input)) {
     merge_first(input);
@@ -242,6 +252,28 @@ std::vector<Split> split_reduce(const Signature& signature) {
     attributes.dims >>= 1;
   }
   split.signature.attributes = attributes;
+  return {std::move(split)};
+}
+
+std::vector<Split> split_gather(const Signature& signature) {
+  const int64_t rank = signature.outputs[0].dim();
+  if (rank == 0) return {};
+  int8_t table_dim = 0;
+  Split split = along_loop(signature, signature.inputs[0], rank, table_dim);
+  split.inputs[0] = table_dim;
+  split.outputs[0] = 0;
+  return {std::move(split)};
+}
+
+std::vector<Split> split_scatter(const Signature& signature) {
+  int64_t rank = signature.outputs[0].dim() - (std::ssize(signature.inputs) - 1);
+  for (const Layout& index : ListView<Layout>(signature.inputs).drop_first(1)) rank = std::max(rank, index.dim());
+  if (rank == 0) return {};
+  int8_t table_dim = 0;
+  Split split = along_loop(signature, signature.outputs[0], rank, table_dim);
+  if (table_dim < 0) return {};
+  split.inputs[0] = broadcast_dim(signature.inputs[0], 0, rank);
+  split.outputs[0] = table_dim;
   return {std::move(split)};
 }
 

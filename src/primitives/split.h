@@ -11,7 +11,8 @@ struct Split {
   enum : int8_t {
     kWhole = -1,
     kSummed = -2,   ///< An output that is the sum of the parts' outputs.
-    kCounter = -3,  ///< A number that each part must find as it was, and that only the last may update.
+    kNorm = -3,     ///< One that is the root of the sum of their squares.
+    kCounter = -4,  ///< A number that each part must find as it was, and that only the last may update.
   };
 
   /// The same call on the same bytes, with dimensions merged or reordered.
@@ -39,6 +40,8 @@ std::vector<Split> split_matmul_rows(const Signature& signature);
 /// Also along the depth. Only the first part then has the addend.
 std::vector<Split> split_matmul(const Signature& signature);
 std::vector<Split> split_reduce(const Signature& signature);
+std::vector<Split> split_gather(const Signature& signature);
+std::vector<Split> split_scatter(const Signature& signature);
 std::vector<Split> split_softmax(const Signature& signature);
 std::vector<Split> split_cross_entropy(const Signature& signature);
 std::vector<Split> split_layer_norm(const Signature& signature);

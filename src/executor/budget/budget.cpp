@@ -6,7 +6,6 @@
 #include "core/check.h"
 #include "dispatch/bound_call.h"
 #include "memory/swap.h"
-#include "runtime/host.h"
 #include "sorus/memory.h"
 
 namespace sorus::executor {
@@ -52,12 +51,8 @@ Budget::Call::Call(Budget& budget, const graph::Trace& trace, const Assembly& as
     storages.push_back((*bystanders)[index].get());
   storages_turn_.emplace(std::move(storages));
 
-  {
-    std::optional<HostUnlock> unlock;
-    if (assembly.plan.is_long()) unlock.emplace();
-    swap_out_inputs();
-    reserve_disk();
-  }
+  swap_out_inputs();
+  reserve_disk();
   if (bystanders) evict(std::move(*bystanders), derived);
   if (!assembly.plan.has_effects()) boundary.drop_replaced_gradients();
   release_idle_memory();

@@ -19,6 +19,8 @@ using namespace graph;
 using graph::Operand;
 
 constexpr int64_t kMostParts = 64;
+/// Bounds the time and the memory that planning takes. A larger graph may double.
+constexpr ptrdiff_t kMostAddedNodes = 12000;
 constexpr int32_t kNoRegion = -1;
 
 struct Region {
@@ -87,11 +89,14 @@ class Regions {
     }
     std::ranges::stable_sort(large, std::greater(), [&](BufferId id) { return graph.buffers[id].bytes; });
     for (const BufferId id : large) {
-      if (graph.buffers[id].role == Role::Private && of_buffer[id] == kNoRegion) grow(id, users(id));
+      if (graph.buffers[id].role == Role::Private && of_buffer[id] == kNoRegion) grow(id, users(id), true);
     }
     for (const BufferId id : large) {
-      if (graph.buffers[id].role == Role::Private) continue;
-      for (const NodeId writer : accesses_.writers(id)) grow(id, {writer});
+      const bool is_private = graph.buffers[id].role == Role::Private;
+      for (const NodeId writer : accesses_.writers(id)) {
+        if (of_node[writer] == kNoRegion && (!is_private || combines_large_buffers(writer, id)))
+          grow(id, {writer}, false);
+      }
     }
   }
 
@@ -107,13 +112,24 @@ class Regions {
     return nodes;
   }
 
-  void grow(BufferId seed, const std::vector<NodeId>& nodes) {
+  /// In parts, such a node needs only one of them whole.
+  bool combines_large_buffers(NodeId id, BufferId output) const {
+    const Node& node = graph_.nodes[id];
+    return node.has(kElementwise) && std::ranges::any_of(node.inputs, [&](const Operand& input) {
+             return input.present() && input.buffer != output && graph_.buffers[input.buffer].bytes > limit_;
+           });
+  }
+
+  /// With `divides_seed`, the nodes are all its users, and each part gets a buffer of its own.
+  void grow(BufferId seed, const std::vector<NodeId>& nodes, bool divides_seed) {
     all.push_back({.wanted_parts = ceil_div(graph_.buffers[seed].bytes, limit_)});
     std::vector<BufferId> reached;
     if (!join(seed, nodes, reached)) return all.pop_back();
+    const auto number = static_cast<int32_t>(all.size()) - 1;
+    if (divides_seed) of_buffer[seed] = number;
     for (size_t next = 0; next < reached.size(); ++next) {
       const BufferId buffer = reached[next];
-      if (of_buffer[buffer] == kNoRegion) join(buffer, users(buffer), reached);
+      if (of_buffer[buffer] == kNoRegion && join(buffer, users(buffer), reached)) of_buffer[buffer] = number;
     }
   }
 
@@ -148,7 +164,6 @@ class Regions {
     if (region.parts() < std::max<int64_t>(2, all.back().extent == 0 ? 0 : all.back().parts())) return false;
 
     all.back() = region;
-    if (graph_.buffers[buffer].role == Role::Private) of_buffer[buffer] = number;
     for (auto& [id, split] : added) {
       of_node[id] = number;
       splits[id] = std::move(split);
@@ -234,7 +249,9 @@ class Cutter {
             graph_.add_buffer(Layout::like(output.layout, output.layout.dtype), graph_.device_of(node));
         graph_.nodes.push_back(copy_like(node, std::exchange(output, copy), copy));
       } else if (split.outputs[index] == Split::kSummed && !accumulate_in_place(node, part)) {
-        add_to_total(node, index, is_last, sums);
+        add_to_total(node, index, is_last, false, sums);
+      } else if (split.outputs[index] == Split::kNorm) {
+        add_to_total(node, index, is_last, true, sums);
       }
     }
     graph_.nodes.push_back(std::move(node));
@@ -252,22 +269,29 @@ class Cutter {
     return true;
   }
 
-  void add_to_total(Node& node, size_t index, bool is_last, std::vector<Node>& sums) {
+  void add_to_total(Node& node, size_t index, bool is_last, bool is_norm, std::vector<Node>& sums) {
     const Operand target = node.outputs[index];
     const DType wide = compute_dtype(target.layout.dtype);
-    const Device device = graph_.device_of(node);
-    const Operand term = node.outputs[index] =
-        graph_.add_buffer(Layout::like(target.layout, target.layout.dtype), device);
+    const auto like_target = [&](DType dtype) {
+      return graph_.add_buffer(Layout::like(target.layout, dtype), graph_.device_of(node));
+    };
+    const auto apply = [&](prim::Formula formula, std::vector<Operand> inputs, const Operand& output) {
+      sums.push_back({.primitive = &prim::pointwise,
+                      .attributes = prim::PointwiseAttributes{formula, wide},
+                      .inputs = std::move(inputs),
+                      .outputs = {output},
+                      .origin = node.origin});
+      return output;
+    };
+    Operand term = node.outputs[index] = like_target(target.layout.dtype);
+    if (is_norm) term = apply(prim::Formula::square, {term}, like_target(wide));
     Operand& total = totals_[index];
     if (!total.present()) {
-      total = graph_.add_buffer(Layout::like(target.layout, wide), device);
+      total = like_target(wide);
       return sums.push_back(copy_like(node, term, total));
     }
-    sums.push_back({.primitive = &prim::pointwise,
-                    .attributes = prim::PointwiseAttributes{prim::Formula::add, wide},
-                    .inputs = {total, term},
-                    .outputs = {is_last ? target : total},
-                    .origin = node.origin});
+    apply(prim::Formula::add, {total, term}, is_last && !is_norm ? target : total);
+    if (is_last && is_norm) apply(prim::Formula::sqrt, {total}, target);
   }
 
   Graph& graph_;
@@ -282,13 +306,22 @@ class Cutter {
 class Interleaver {
  public:
   Interleaver(const Graph& graph, const std::vector<Tag>& tags, size_t num_regions)
-      : tags_(tags), earlier_(ordering(graph)), members_(num_regions), is_placed_(tags.size()), is_late_(tags.size()) {
+      : graph_(graph),
+        tags_(tags),
+        earlier_(ordering(graph)),
+        members_(num_regions),
+        is_placed_(tags.size()),
+        is_late_(tags.size()) {
+    std::vector<bool> is_needed(tags.size());
     for (NodeId id = 0; id < std::ssize(tags); ++id) {
       std::erase_if(earlier_[id], [&](NodeId other) { return other > id; });
+      for (const NodeId other : earlier_[id]) is_needed[other] = true;
       if (tags[id].region != kNoRegion) members_[tags[id].region].push_back(id);
     }
     for (NodeId id = 0; id < std::ssize(tags); ++id) {
-      if (!is_placed_[id] && tags[id].region != kNoRegion) place_loop(id);
+      const bool is_part = tags[id].region != kNoRegion;
+      if (is_part && std::ranges::none_of(graph.nodes[id].inputs, &Operand::present) && is_needed[id]) continue;
+      if (is_part && !is_placed_[id]) place_loop(id);
       place(id);
     }
   }
@@ -311,7 +344,7 @@ class Interleaver {
     std::sort(order.begin() + static_cast<int64_t>(first), order.end());
   }
 
-  /// The loop has the nodes whose first parts need no later part.
+  /// The loop has the nodes whose first parts need no later part. One that reads nothing waits until it is needed.
   void place_loop(NodeId first) {
     const int32_t region = tags_[first].region;
     for (NodeId id = first; id <= members_[region].back(); ++id) {
@@ -322,7 +355,7 @@ class Interleaver {
     std::vector<NodeId> loop;
     NodeId left_out = kNoNode;
     for (const NodeId id : members_[region]) {
-      if (is_placed_[id]) continue;
+      if (is_placed_[id] || std::ranges::none_of(graph_.nodes[id].inputs, &Operand::present)) continue;
       if (tags_[id].part == 0 && is_late_[id]) left_out = tags_[id].original;
       if (tags_[id].original != left_out) loop.push_back(id);
     }
@@ -330,6 +363,7 @@ class Interleaver {
     for (const NodeId id : loop) place(id);
   }
 
+  const Graph& graph_;
   const std::vector<Tag>& tags_;
   std::vector<std::vector<NodeId>> earlier_;
   std::vector<std::vector<NodeId>> members_;
@@ -341,7 +375,9 @@ class Interleaver {
 
 bool split_into_chunks(Graph& graph, int64_t limit) {
   const Regions regions(graph, limit);
-  if (regions.all.empty()) return false;
+  int64_t added = 0;
+  for (const int32_t region : regions.of_node) added += region == kNoRegion ? 0 : regions.all[region].parts() - 1;
+  if (added == 0 || added > std::max(std::ssize(graph.nodes), kMostAddedNodes)) return false;
   const Cutter cutter(graph, regions);
   const Interleaver interleaver(graph, cutter.tags, regions.all.size());
   std::vector<Node> nodes;

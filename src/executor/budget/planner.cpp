@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 
 #include "core/check.h"
 #include "executor/budget/chunks.h"
 #include "executor/budget/transfers.h"
 #include "executor/undo.h"
 #include "graph/passes.h"
+#include "graph/rewriting.h"
 #include "memory/sizes.h"
 #include "memory/swap.h"
 #include "runtime/host.h"
@@ -64,17 +64,19 @@ Variant::Variant(Graph given, const Trace& trace, Kernels& kernels)
   least_arena_bytes = workload.largest_need(is_fixed);
 }
 
+using VariantPtr = std::shared_ptr<const Variant>;
+
 struct Choice {
-  const Variant* variant;
+  VariantPtr variant;
   std::vector<bool> has_memory;
   Residency residency;
   Timetable timetable;
 };
 
-Choice choose(const Variant& variant, std::vector<bool> has_memory, ArenaLimits limits) {
-  Residency residency = plan_residency(variant.workload, has_memory, limits);
-  Timetable timetable = plan_transfers(variant.workload, residency, limits.most);
-  return {&variant, std::move(has_memory), std::move(residency), std::move(timetable)};
+Choice choose(const VariantPtr& variant, std::vector<bool> has_memory, ArenaLimits limits) {
+  Residency residency = plan_residency(variant->workload, has_memory, limits);
+  Timetable timetable = plan_transfers(variant->workload, residency, limits.most);
+  return {variant, std::move(has_memory), std::move(residency), std::move(timetable)};
 }
 
 /// Those first that would be moved most often. Among equals, those that are used at an end of the step, where there is
@@ -105,7 +107,8 @@ std::vector<BufferId> by_claim_to_memory(const Variant& variant, const Trace& tr
 }
 
 /// Tries several ways to share the bytes between the arena and the buffers that stay in memory.
-std::optional<Choice> cheapest(const Variant& variant, const Trace& trace, int64_t bytes) {
+std::optional<Choice> cheapest(const VariantPtr& chunked, const Trace& trace, int64_t bytes) {
+  const Variant& variant = *chunked;
   const int64_t room = bytes - variant.fixed_bytes;
   const int64_t least_arena = variant.least_arena_bytes;
   if (room < least_arena) return std::nullopt;
@@ -129,7 +132,7 @@ std::optional<Choice> cheapest(const Variant& variant, const Trace& trace, int64
     const int64_t arena = room - taken;
     if (std::exchange(previous, taken) == taken || arena < variant.workload.largest_need(has_memory)) continue;
     for (const int64_t comfortable : {arena, arena - arena / 8}) {
-      Choice choice = choose(variant, has_memory, {arena, comfortable});
+      Choice choice = choose(chunked, has_memory, {arena, comfortable});
       if (!best || choice.timetable.price < best->timetable.price) best = std::move(choice);
     }
     Interruptible::poll();
@@ -146,19 +149,21 @@ class Planner {
     for (Node& node : graph_.nodes) node.stream = 0;
     optimize(graph_);
     for (const Node& node : graph_.nodes) {
-      for (const Operand& output : node.outputs) {
-        if (output.present()) largest_ = std::max(largest_, graph_.buffers[output.buffer].bytes);
-      }
+      for_each_operand(node, [&](const Operand& operand) {
+        const Buffer& buffer = graph_.buffers[operand.buffer];
+        if (buffer.role == Role::Private || buffer.may_swap) largest_ = std::max(largest_, buffer.bytes);
+      });
     }
   }
 
   /// It does not depend on the budget, so that it can be named as the smallest.
   Assembly leanest() {
-    const Variant* leanest = variant(0);
-    if (const Variant* finest = variant(kFinestLevel); finest && finest->least_bytes() < leanest->least_bytes()) {
-      leanest = finest;
-    }
-    return realize(choose(*leanest, leanest->is_fixed, {leanest->least_arena_bytes, leanest->least_arena_bytes}));
+    VariantPtr leanest = variant(0);
+    VariantPtr finest;
+    for (int level = kFinestLevel; level > 0 && !finest; --level) finest = variant(level);
+    if (finest && finest->least_bytes() < leanest->least_bytes()) leanest = finest;
+    finest = nullptr;
+    return realize(choose(leanest, leanest->is_fixed, {leanest->least_arena_bytes, leanest->least_arena_bytes}));
   }
 
   std::optional<Assembly> fit(int64_t bytes) {
@@ -169,7 +174,7 @@ class Planner {
       Assembly assembly = realize(*best);
       if (assembly.peak_bytes() <= bytes) return assembly;
       margin += margin / 2 + assembly.peak_bytes() - bytes;
-      best = cheapest(*best->variant, trace_, bytes - margin);
+      best = cheapest(VariantPtr(best->variant), trace_, bytes - margin);
       if (!best) best = cheapest_of_all(bytes - margin);
     }
     return std::nullopt;
@@ -177,24 +182,19 @@ class Planner {
 
  private:
   /// Null if nothing can be split at that level.
-  const Variant* variant(int level) {
-    const auto [entry, is_new] = variants_.try_emplace(level);
-    if (is_new) {
-      Graph graph = graph_;
-      if (level == 0 || split_into_chunks(graph, std::max<int64_t>(largest_ >> level, kAlignment))) {
-        entry->second.emplace(std::move(graph), trace_, kernels_);
-      }
-    }
-    return entry->second ? &*entry->second : nullptr;
+  VariantPtr variant(int level) {
+    Graph graph = graph_;
+    if (level > 0 && !split_into_chunks(graph, std::max<int64_t>(largest_ >> level, kAlignment))) return nullptr;
+    return std::make_shared<const Variant>(std::move(graph), trace_, kernels_);
   }
 
   std::optional<Choice> cheapest_of_all(int64_t bytes) {
     std::optional<Choice> best;
     for (int level = 0; level <= kFinestLevel; ++level) {
-      const Variant* chunked = variant(level);
+      const VariantPtr chunked = variant(level);
       // Finer chunks only add work.
       if (chunked && best && chunked->workload.seconds >= best->timetable.price) break;
-      std::optional<Choice> choice = chunked ? cheapest(*chunked, trace_, bytes) : std::nullopt;
+      std::optional<Choice> choice = chunked ? cheapest(chunked, trace_, bytes) : std::nullopt;
       if (choice && (!best || choice->timetable.price < best->timetable.price)) best = std::move(choice);
     }
     return best;
@@ -214,7 +214,6 @@ class Planner {
   Kernels& kernels_;
   std::shared_ptr<WorkQueue> transfers_;
   int64_t largest_ = 0;
-  std::map<int, std::optional<Variant>> variants_;
 };
 
 }  // namespace
@@ -223,21 +222,21 @@ Assembly assemble(Graph graph, const Trace& trace, const Budget* budget, int64_t
   Graph original = budget || least_bytes ? graph : Graph();
   Kernels kernels;
   optimize(graph);
-  Assembly plain(std::move(graph), trace, trace.streams, kernels);
-  const bool fits = budget == nullptr || plain.peak_bytes() <= budget->bytes;
-  if (fits && least_bytes == nullptr) return plain;
+  std::optional<Assembly> plain(std::in_place, std::move(graph), trace, trace.streams, kernels);
+  const int64_t plain_bytes = plain->peak_bytes();
+  if (budget != nullptr && plain_bytes > budget->bytes) plain.reset();
+  if (plain && least_bytes == nullptr) return std::move(*plain);
 
   Planner planner(std::move(original), trace, budget, kernels);
-  Assembly leanest = planner.leanest();
-  const int64_t least = std::min(plain.peak_bytes(), leanest.peak_bytes());
+  const int64_t least = std::min(plain_bytes, planner.leanest().peak_bytes());
   if (least_bytes != nullptr) *least_bytes = least;
-  if (fits) return plain;
+  if (plain) return std::move(*plain);
   SORUS_CHECK_AS(OutOfMemoryError, least <= budget->bytes,
                  "compile: the smallest memory_budget that works for this call is {} bytes ({}), but it is {}. Raise "
                  "it, or use a smaller batch",
                  least, memory::mebibytes(least), memory::mebibytes(budget->bytes));
   std::optional<Assembly> fitted = planner.fit(budget->bytes);
-  return std::move(fitted ? *fitted : leanest);
+  return fitted ? std::move(*fitted) : planner.leanest();
 }
 
 }  // namespace sorus::executor
