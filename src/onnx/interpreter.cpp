@@ -27,13 +27,7 @@ bool is_left_to_plan(const Step& step, ListView<Value> inputs) {
   constexpr std::string_view kConversions[] = {
       "Add", "Cast", "Concat", "DequantizeLinear", "Div", "Mul", "QuantizeLinear", "Reshape", "Sub"};
   const Recorder* recorder = active_recorder();
-  if (recorder == nullptr) return false;
-  // A dry run does not tell whether it has a budget, but weights that have been in a file may well exceed memory.
-  const auto must_wait = [&](const Value& value) {
-    return is_bulky(value) && (recorder->swap_space() != nullptr ||
-                               (recorder->is_dry() && impl(value.tensor()).storage->backing != nullptr));
-  };
-  return std::ranges::any_of(inputs, must_wait) &&
+  return recorder != nullptr && recorder->swap_space() != nullptr && std::ranges::any_of(inputs, is_bulky) &&
          std::ranges::any_of(kConversions, [&](std::string_view name) { return step.is(name); });
 }
 
