@@ -15,11 +15,11 @@ FUZZ_FILES = $(wildcard tests/fuzz/*.h tests/fuzz/*.cpp)
 CMAKE := env cmake
 VENV := .venv/bin
 
-.PHONY: help packages configure configure-separate build demo demo-cpp example test lint format stubs asan tsan fuzz wheel bench clean
+.PHONY: help packages configure configure-separate build demo demo-cpp example test lint format stubs asan tsan fuzz wheel bench bench-budget clean
 .NOTPARALLEL:
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z -]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z -]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
 
 demo: build ## Train a network on Fashion-MNIST; ARGS go to the program
 	@scripts/install_packages.sh dataset-fashion-mnist
@@ -84,6 +84,9 @@ wheel: .venv/wheel.installed ## Build an sdist and from it a wheel, in dist/, an
 
 bench: build .venv/test.installed ## Compare the speed with PyTorch's; ARGS go to the program
 	$(VENV)/python benchmarks/compare.py $(ARGS)
+
+bench-budget: build .venv/test.installed .venv/bench.installed ## Measure time against memory budget, and draw docs/budget.svg
+	$(VENV)/python benchmarks/budget.py --plot docs/budget.svg $(ARGS)
 
 clean: ## Remove all that was built, but not .venv
 	rm -rf build dist python/sorus/_C.*.so

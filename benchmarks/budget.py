@@ -1,7 +1,7 @@
 """Measures the time and the resident memory of a training step within budgets, beside PyTorch, and plots them.
 
-Each point is a process of its own. Its memory is the peak from the process's start, and its time the best of the steps
-after the first. The losses must agree with PyTorch's.
+Each point is a process of its own. Its memory is the peak, and its time the best, of the steps after the first. The
+losses must agree with PyTorch's.
 """
 
 import argparse
@@ -9,7 +9,7 @@ import contextlib
 import importlib
 import json
 import os
-import resource
+import re
 import subprocess
 import sys
 import threading
@@ -56,7 +56,7 @@ def resnet(fw):
 
 
 # With the budgets in MiB; zero is none.
-NETWORKS = {"gpt2": (gpt2, [0, 2048, 1536, 1024, 768, 512, 256]), "resnet": (resnet, [0, 1280, 1024, 768, 512, 256])}
+NETWORKS = {"gpt2": (gpt2, [0, 2048, 1536, 1024, 512, 256]), "resnet": (resnet, [0, 1280, 1024, 768, 512, 256])}
 
 
 def flush_swap():
@@ -104,8 +104,10 @@ def measure(network, runner, budget, swap_dir):
         if runner == "uncached":
             flush_swap()
         times.append(time.perf_counter() - start)
+        if len(times) == 1:
+            Path("/proc/self/clear_refs").write_text("5")  # restarts the peak
     record = {"losses": losses, "seconds": min(times[1:])}
-    record["resident"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+    record["resident"] = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) // 1024
     if is_sorus:
         plan = step.plan(*batch)
         record |= {"tensors": plan.peak_bytes // MiB, "swapped": plan.swapped_bytes // MiB}
@@ -117,7 +119,7 @@ def measure_all(network, swap_dir):
     """Prints a table, and returns the records by runner."""
     budgets = NETWORKS[network][1]
     runs = [("torch", 0), ("checkpointed", 0), *(("sorus", each) for each in budgets)]
-    runs += [("uncached", each) for each in budgets[1::2]]
+    runs += [("uncached", each) for each in budgets[:0:-2][::-1]]
     print(f"\n{NETWORKS[network][0].__doc__}\n\n| Runner | Budget | Resident | Swapped | Recomputed | Step |")
     print("|---|--:|--:|--:|--:|--:|")
     records = {runner: [] for runner in LABELS}

@@ -183,7 +183,10 @@ const Section kSection([](nb::module_& module) {
       .def("clear", &executor::Function::clear)
       .def("stats", &executor::Function::stats);
   module.def("parse_size", [](const nb::bytes& text) { return memory::parse_size({text.c_str(), text.size()}); });
-  module.def("put_away", [](const std::vector<Tensor>& tensors) { put_away(tensors); });
+  module.def("note_loaded", [](const Tensor& target, const Tensor& source) {
+    put_away({target});
+    leave_in_file(source);
+  });
   bind_scope<LoadingScope, nb::bytes>(module, "LoadToSwap");
   module.def("is_compiling", is_compiling);
   module.def("argument_parts",

@@ -184,7 +184,7 @@ void launch(const Prepared& prepared, std::span<void* const> inputs, std::span<v
 }
 
 void await_access(const Storage& storage, Access access) {
-  memory::check_backing(storage);
+  memory::check_swap_file(storage);
   Uses* uses = Uses::find(storage);
   if (uses == nullptr) return;
   std::vector<Ticket> conflicts;

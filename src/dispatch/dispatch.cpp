@@ -97,7 +97,7 @@ bool collect_addresses(TensorList tensors, SmallVector<void*, 8>& addresses) {
     }
     const Storage& storage = *impl(tensor).storage;
     if (storage.state() == Storage::State::Pending || storage.uses.load(std::memory_order_relaxed)) return false;
-    if (storage.backing.load(std::memory_order_relaxed)) memory::check_backing(storage);
+    if (storage.backing.load(std::memory_order_relaxed)) memory::check_swap_file(storage);
     addresses.push_back(impl(tensor).address());
   }
   return true;

@@ -25,14 +25,23 @@ memory::LoadToSwap::LoadToSwap(std::string swap_dir)
 
 memory::LoadToSwap::~LoadToSwap() { loading_space = state_->outer; }
 
+void leave_in_file(const Tensor& tensor) {
+  Storage& storage = *impl(tensor).storage;
+  if (active_recorder() != nullptr || !memory::is_swapped(storage)) return;
+  await_access(storage, Access::Update);
+  memory::shed_pages(storage);
+}
+
 void put_away(TensorList tensors) {
-  if (active_recorder() != nullptr) return;
   for (const Tensor& tensor : tensors) {
     Storage& storage = *impl(tensor).storage;
-    if (storage.state() != Storage::State::Resident || !memory::can_swap(storage)) continue;
-    if (loading_space == nullptr && !memory::is_swapped(storage)) continue;
-    await_access(storage, Access::Update);
-    loading_space ? memory::swap_out(storage, *loading_space, memory::Intent::Read) : memory::shed_pages(storage);
+    if (loading_space == nullptr) {
+      leave_in_file(tensor);
+    } else if (active_recorder() == nullptr && storage.state() == Storage::State::Resident &&
+               memory::can_swap(storage)) {
+      await_access(storage, Access::Update);
+      memory::swap_out(storage, *loading_space, memory::Intent::Read);
+    }
   }
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "executor/plan.h"
 #include "executor/prologue.h"
 #include "graph/trace.h"

@@ -93,7 +93,13 @@ void Function::take(std::optional<Turn>& turn) const {
 
 Outcome Function::call(Request request) {
   // Inside another trace it is part of that. A checkpoint must see the same ops both times that it runs.
-  if (active_recorder() != nullptr || has_packer()) {
+  if (const Recorder* outer = active_recorder(); outer != nullptr || has_packer()) {
+    if (resources_->budget && (outer == nullptr || outer->swap_space() == nullptr)) {
+      warn(format_message(
+          "compile: the memory budget of {} does not hold inside a checkpoint or another compiled function; "
+          "give the outermost function one",
+          {name_}));
+    }
     request.body.run();
     return {};
   }

@@ -1,7 +1,6 @@
 // A graph made ready to run: a flat list of prepared launches, with every private buffer and workspace in one arena.
 #pragma once
 
-#include <algorithm>
 #include <span>
 #include <vector>
 
@@ -70,7 +69,6 @@ class Plan {
   int64_t spill_bytes() const { return spill_bytes_; }
   /// Transfers do not count.
   size_t num_kernels() const { return num_kernels_; }
-  bool has_effects() const { return std::ranges::any_of(steps_, &Step::has_effects); }
   /// Whether a run takes long enough to be worth releasing the host's lock.
   bool is_long() const { return is_long_; }
 

@@ -5,6 +5,7 @@
 #include "core/check.h"
 #include "executor/budget/budget.h"
 #include "executor/budget/planner.h"
+#include "executor/undo.h"
 #include "graph/rewriting.h"
 #include "memory/sizes.h"
 #include "memory/swap.h"
@@ -153,6 +154,7 @@ Timeline timeline_of(const Assembly& assembly, const graph::Trace& trace) {
 PlanReport report_on(graph::Trace trace, const Budget* budget) {
   PlanReport report = {.notes = notes_on(trace)};
   const Assembly assembly = assemble(std::exchange(trace.graph, {}), trace, budget, &report.min_budget_bytes);
+  if (std::string note = note_on_late_commit(assembly.graph); !note.empty()) report.notes.push_back(std::move(note));
   report.peak_bytes = assembly.peak_bytes();
   report.arena_bytes = assembly.working_bytes();
   report.lower_bound_bytes = std::max(assembly.plan.lower_bound_bytes(), assembly.scratch_bytes);

@@ -38,7 +38,7 @@ class Plan::Runner {
       drain();
       throw;
     }
-    if (interrupt_) std::rethrow_exception(interrupt_);
+    if (interrupt_) std::rethrow_exception(interrupt_);  // only in a branch
   }
 
  private:
@@ -115,8 +115,10 @@ class Plan::Runner {
     persist([&] { tickets_[index] = queue.push(job); });
   }
 
-  /// Queued steps use the frame, so an interrupt has to wait for them.
+  /// Queued steps use the frame, so an interrupt has to wait for them. A handler must not see a step half applied.
   void persist(FunctionRef<void()> action) {
+    std::optional<HeldInterrupts> held;
+    if (frame_.has_committed && frame_.is_outermost) held.emplace();
     while (true) {
       try {
         return action();

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "core/check.h"
+#include "memory/sizes.h"
 #include "primitives/copy.h"
 #include "primitives/indexing.h"
 
@@ -80,6 +82,26 @@ size_t find_commit(const Graph& graph) {
     commit = std::max(std::exchange(has_written, true) ? commit : index, after_check);
   }
   return commit;
+}
+
+std::string note_on_late_commit(const Graph& graph) {
+  const size_t commit = find_commit(graph);
+  std::vector<bool> is_written(graph.buffers.size());
+  int64_t bytes = 0;
+  for (const Node& node : ListView<Node>(graph.nodes).first(commit)) {
+    for (const Operand& output : node.outputs) {
+      if (!is_outside(graph, output) || is_written[output.buffer]) continue;
+      is_written[output.buffer] = true;
+      bytes += graph.buffers[output.buffer].bytes;
+    }
+  }
+  if (bytes < 1 << 20) return {};
+  const Node& check = graph.nodes[commit - 1];
+  return format_message(
+      "{} of the state cannot be swapped, because {}{}{} may fail after it is written and before the last "
+      "write, and the step must then be undone. Move that to the end of the step, or out of it.",
+      {memory::mebibytes(bytes), check.origin.op ? check.origin.op : check.primitive->name,
+       check.origin.line ? " at " : "", check.origin.line ? check.origin.line : ""});
 }
 
 Protection protect(Graph& graph) {

@@ -36,6 +36,8 @@ class Journal {
     bool is_lost = false;
     /// Of borrowed memory, when it was first used.
     size_t checksum = 0;
+    /// Of a small older storage that another library can write: the bytes that the calls so far are to find there.
+    std::string seen = {};
 
     bool is_new() const { return birth && *birth <= Birth::FromHost; }
   };

@@ -7,12 +7,17 @@
 #include "core/check.h"
 #include "core/generator_impl.h"
 #include "core/rethrow.h"
+#include "core/scope_exit.h"
 #include "primitives/copy.h"
 #include "runtime/backend.h"
 #include "runtime/host.h"
 
 namespace sorus::graph {
 namespace {
+
+/// Of the shared storages whose bytes are compared at each use, and of all of them.
+constexpr int64_t kLargestSeenBytes = 1 << 20;
+constexpr int64_t kMostSeenBytes = 16 << 20;
 
 constinit std::atomic<const char* (*)()> line_finder{nullptr};
 
@@ -87,9 +92,52 @@ void Tracer::uses(const Tensor& tensor) {
   if (!is_recording()) return;
   journal_.watch(tensor);
   const Storage& storage = *impl(tensor).storage;
-  if (storage.is_shared() && journal_.records[journal_.find(storage)].birth == Birth::FromHost) {
-    cannot_replay("uses a new tensor whose memory it has shared with an array");
+  if (!storage.is_shared()) return;
+  const BufferId buffer = journal_.find(storage);
+  Journal::Record& record = journal_.records[buffer];
+  if (record.birth == Birth::FromHost)
+    return cannot_replay("uses a new tensor whose memory it has shared with an array");
+  if (!record.seen.empty()) return look_for_foreign_write(buffer);
+  if (record.birth || storage.read_only || storage.device() != kCpu || storage.bytes() > kLargestSeenBytes ||
+      seen_bytes_ >= kMostSeenBytes || mode_ != Mode::Deferred) {
+    return;
   }
+  record.seen.assign(static_cast<const char*>(storage.data()), storage.bytes());
+  record.dtype = tensor.dtype();
+  seen_bytes_ += storage.bytes();
+}
+
+/// If the function has written to the memory through an array, the calls so far run on the bytes that were there.
+void Tracer::look_for_foreign_write(BufferId buffer) {
+  const auto is_changed = [](const Journal::Record& record) {
+    return !record.seen.empty() && std::memcmp(record.storage->data(), record.seen.data(), record.seen.size()) != 0;
+  };
+  if (mode_ != Mode::Deferred || !is_changed(journal_.records[buffer])) return;
+  struct Change {
+    Ref<Storage> storage;
+    int64_t width;
+    std::string before;
+    std::string after;
+  };
+  std::vector<Change> changes;
+  for (Journal::Record& record : journal_.records) {
+    if (!is_changed(record)) continue;
+    char* const bytes = static_cast<char*>(record.storage->data());
+    changes.push_back({record.storage, element_size(record.dtype), std::exchange(record.seen, {}),
+                       std::string(bytes, record.storage->bytes())});
+  }
+  for (const Change& change : changes)
+    change.before.copy(static_cast<char*>(change.storage->data()), change.before.size());
+  const ScopeExit write_again([&] {
+    for (const auto& [storage, width, before, after] : changes) {
+      // The calls may have written to other elements.
+      for (size_t start = 0; start < after.size(); start += width) {
+        if (before.compare(start, width, after, start, width) == 0) continue;
+        after.copy(static_cast<char*>(storage->data()) + start, width, start);
+      }
+    }
+  });
+  cannot_replay("writes to an array that it also uses as a tensor");
 }
 
 void Tracer::changes(const Tensor& tensor) {

@@ -136,6 +136,7 @@ class Tracer final : public Recorder {
   bool may_run() const { return options_.purpose == TraceOptions::Purpose::Call; }
   Operand operand(const BoundCall::Place& place, const Layout& layout, bool writes);
   void note_use(BufferId buffer);
+  void look_for_foreign_write(BufferId buffer);
   void add_numbers(const BoundCall& call, Node& node);
   int32_t stream_number();
   void run(BoundCall call);
@@ -156,6 +157,7 @@ class Tracer final : public Recorder {
   /// Buffers whose storages a running trace may be the last to hold.
   std::vector<BufferId> recent_;
   size_t calls_since_sweep_ = 0;
+  int64_t seen_bytes_ = 0;
   /// The nodes that give tensors from the host their values. They go in front of the others.
   std::vector<Node> initial_copies_;
   std::string obstacle_;

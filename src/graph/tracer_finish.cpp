@@ -41,6 +41,7 @@ void for_each_place(Trace& trace, const Visit& visit) {
 }  // namespace
 
 void Tracer::close(TensorList outputs, TensorList reached) {
+  for (BufferId buffer = 0; buffer < std::ssize(journal_.records); ++buffer) look_for_foreign_write(buffer);
   if (!is_recording()) return;
   for (const Tensor& tensor : reached) {
     // The function may have had it by its own name, and not as the argument or gradient that it also was.

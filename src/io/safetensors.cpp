@@ -5,8 +5,8 @@
 
 #include "core/check.h"
 #include "core/element.h"
-#include "dispatch/bound_call.h"
 #include "dispatch/dispatch.h"
+#include "dispatch/loading.h"
 #include "io/json.h"
 #include "memory/swap.h"
 #include "sorus/ops/copy.h"
@@ -88,10 +88,7 @@ void write_elements(const Tensor& tensor, Sink sink) {
   // A bool that views other memory may hold any byte.
   if (values.dtype() == DType::Bool) values = to(view_dtype(values, DType::UInt8), DType::Bool);
   values = contiguous(values);
-  if (Storage& source = *impl(tensor).storage; !shares_storage(values, tensor) && memory::is_swapped(source)) {
-    await_access(source, Access::Update);
-    memory::shed_pages(source);
-  }
+  if (!shares_storage(values, tensor)) leave_in_file(tensor);
   const Storage& storage = *impl(values).storage;
   const auto* first = static_cast<const char*>(host_read("save", values));
   memory::stream_bytes(storage, first - static_cast<const char*>(storage.data()), byte_count(values), sink);
@@ -130,7 +127,7 @@ void write_safetensors(const Dict& tensors, const Dict& metadata, Sink sink) {
       const Tensor& tensor = value.as_tensor();
       if (element_size(tensor.dtype()) != width) continue;
       try {
-        memory::check_backing(*impl(tensor).storage);
+        memory::check_file(*impl(tensor).storage);
       } catch (const IoError& error) {
         fail("the file from which '{}' is mapped has been truncated, so its values are lost ({})",
              {to_string(name), error.what()});

@@ -101,6 +101,12 @@ PageUse inspect(Pages pages) {
   if (map < 0) return unknown;
   const ScopeExit close([&] { ::close(map); });
 
+  // Some sandboxes have the file, and show no page in it.
+  const volatile char present = 1;
+  uint64_t own = 0;
+  const int64_t place = address_of(const_cast<const char*>(&present)) / page_bytes() * 8;
+  if (::pread(map, &own, 8, place) != 8 || (own & kPresent) == 0) return unknown;
+
   PageUse use;
   std::array<uint64_t, 2048> entries;
   const int64_t page = page_bytes();

@@ -27,6 +27,7 @@ class Backing final : public Attachment {
     return static_cast<Backing*>(storage.backing.load(std::memory_order_acquire));
   }
   static Backing& of(Storage& storage) {
+    const std::lock_guard lock(swap_mutex());
     if (find(storage) == nullptr) storage.backing.store(new Backing(storage), std::memory_order_release);
     return *find(storage);
   }
@@ -38,6 +39,7 @@ class Backing final : public Attachment {
   }
   void set_extent(std::shared_ptr<const Extent> extent) {
     const std::lock_guard lock(swap_mutex());
+    is_in_swap_file = extent && extent->file->is_swap();
     extent_.swap(extent);
   }
 
@@ -47,6 +49,10 @@ class Backing final : public Attachment {
   bool was_remapped = false;
   /// Whether the pool has been told that the pages hold no memory.
   std::atomic<bool> is_vacant{false};
+  std::atomic<bool> is_in_swap_file{false};
+  /// After `swap_in`: the extent that it left, which has the values of that epoch.
+  std::shared_ptr<const Extent> copy;
+  uint64_t copy_epoch = 0;
 
  private:
   std::shared_ptr<const Extent> extent_;
@@ -71,7 +77,7 @@ void read_from(const Storage& storage, const Extent& extent, int64_t offset, voi
       [&](int64_t done, int64_t size, int64_t from) { extent.file->read(extent.offset + from, target + done, size); });
 }
 
-/// The same, with the pages that have been written through the mapping.
+/// The same, with the pages that have been written through the mapping. It needs `pages_mutex`.
 void read_current(const Storage& storage, const Extent& extent, int64_t offset, char* target, int64_t count) {
   read_from(storage, extent, offset, target, count);
   const char* source = static_cast<const char*>(storage.data()) + offset;
@@ -81,9 +87,13 @@ void read_current(const Storage& storage, const Extent& extent, int64_t offset, 
   }
 }
 
-/// Returns whether the storage's present file will do.
-bool settle(const Backing& backing, const Extent& extent, Intent intent) {
-  extent.file->check_size(extent.offset + extent.bytes);
+/// Returns whether the storage has a file that will do.
+bool settle(const Storage& storage, const Backing& backing, Intent intent) {
+  const std::lock_guard lock(pages_mutex());
+  const std::shared_ptr<const Extent> held = backing.extent();
+  if (!held) return false;
+  const Extent& extent = *held;
+  check_file(storage);
   const bool is_writable = extent.file->is_writable();
   if (!is_writable && intent != Intent::Read) return false;
   const PageUse use = inspect(backing.pages);
@@ -128,6 +138,7 @@ void make_vacant(Storage& storage) {
 
 void move_to(Storage& storage, std::shared_ptr<const Extent> extent) {
   Backing& backing = Backing::of(storage);
+  const std::lock_guard lock(pages_mutex());
   extent->file->map_over(backing.pages.begin, extent->offset, backing.pages.bytes);
   backing.was_remapped = true;
   backing.set_extent(std::move(extent));
@@ -135,8 +146,14 @@ void move_to(Storage& storage, std::shared_ptr<const Extent> extent) {
 }
 
 void swap_out(Storage& storage, SwapSpace& space, Intent intent) {
-  const Backing& backing = Backing::of(storage);
-  if (const auto old = backing.extent(); old && settle(backing, *old, intent)) return;
+  Backing& backing = Backing::of(storage);
+  if (settle(storage, backing, intent)) return;
+  if (const auto copy = std::exchange(backing.copy, nullptr); copy && backing.copy_epoch == storage.epoch &&
+                                                              !storage.is_shared() &&
+                                                              (intent == Intent::Read || copy->file->is_writable())) {
+    copy->file->check_size(copy->offset + copy->bytes);
+    return move_to(storage, copy);
+  }
   std::shared_ptr<const Extent> extent = space.reserve(backing.pages.bytes);
   int64_t offset = extent->offset;
   stream_bytes(storage, backing.lead, backing.pages.bytes, [&](const void* bytes, int64_t count) {
@@ -146,8 +163,7 @@ void swap_out(Storage& storage, SwapSpace& space, Intent intent) {
 }
 
 void shed_pages(Storage& storage) {
-  const Backing* backing = Backing::find(storage);
-  if (const auto extent = backing ? backing->extent() : nullptr) settle(*backing, *extent, Intent::Read);
+  if (const Backing* backing = Backing::find(storage)) settle(storage, *backing, Intent::Read);
 }
 
 void swap_in(Storage& storage) {
@@ -156,8 +172,11 @@ void swap_in(Storage& storage) {
   const std::shared_ptr<const Extent> extent = backing->extent();
   if (extent && !extent->file->is_swap()) return;
   if (backing->is_vacant) occupy(storage.allocation(), backing->pages);
+  const std::lock_guard lock(pages_mutex());
   try {
     if (extent) {
+      backing->copy = inspect(backing->pages).written.empty() ? extent : nullptr;
+      backing->copy_epoch = storage.epoch;
       replace_pages(backing->pages,
                     [&](char* fresh) { read_current(storage, *extent, backing->lead, fresh, backing->pages.bytes); });
     } else if (backing->is_vacant) {
@@ -193,17 +212,27 @@ void write_swapped(Storage& storage, int64_t offset, const void* bytes, int64_t 
 void stream_bytes(const Storage& storage, int64_t offset, int64_t count,
                   FunctionRef<void(const void* bytes, int64_t count)> sink) {
   const Backing* backing = Backing::find(storage);
-  const std::shared_ptr<const Extent> extent = backing ? backing->extent() : nullptr;
-  if (!extent) return sink(static_cast<const char*>(storage.data()) + offset, count);
+  const char* values = static_cast<const char*>(storage.data()) + offset;
+  if (backing == nullptr || !backing->extent()) return sink(values, count);
   const auto piece = std::make_unique_for_overwrite<char[]>(std::min(count, kStreamedBytes));
   for (int64_t done = 0; done < count; done += kStreamedBytes) {
     const int64_t size = std::min(count - done, kStreamedBytes);
-    read_current(storage, *extent, offset + done, piece.get(), size);
+    {
+      const std::lock_guard lock(pages_mutex());
+      const std::shared_ptr<const Extent> extent = backing->extent();
+      if (extent) read_current(storage, *extent, offset + done, piece.get(), size);
+      if (!extent) std::memcpy(piece.get(), values + done, size);
+    }
     sink(piece.get(), size);
   }
 }
 
-void check_backing(const Storage& storage) {
+void check_swap_file(const Storage& storage) {
+  if (const Backing* backing = Backing::find(storage); backing != nullptr && backing->is_in_swap_file)
+    check_file(storage);
+}
+
+void check_file(const Storage& storage) {
   const Backing* backing = Backing::find(storage);
   const std::shared_ptr<const Extent> extent = backing ? backing->extent() : nullptr;
   if (!extent) return;

@@ -5,7 +5,7 @@
 // while a plan copies between the file and its arena and never touches the mapping. A tensor that was mapped from a
 // file of weights is swapped from the start.
 //
-// Calls that move or transfer one storage must take turns. The rest may be called at any time.
+// Calls that move or transfer one storage must take turns. The rest, `shed_pages` too, may be called by any reader.
 #pragma once
 
 #include "core/function_ref.h"
@@ -51,6 +51,8 @@ void stream_bytes(const Storage& storage, int64_t offset, int64_t count,
                   FunctionRef<void(const void* bytes, int64_t count)> sink);
 
 /// Throws if the storage's file has shrunk, so that using its address would kill the process.
-void check_backing(const Storage& storage);
+void check_file(const Storage& storage);
+/// The same for a swap file only. Every op asks, and a system call would slow down those on mapped weights.
+void check_swap_file(const Storage& storage);
 
 }  // namespace sorus::memory

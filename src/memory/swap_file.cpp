@@ -26,14 +26,21 @@ namespace sorus::memory {
 namespace {
 
 constinit std::mutex bookkeeping;
+constinit std::mutex moving_pages;
 constinit std::atomic<uint64_t> forks{0};
 
-const int kSwapForkHandler = pthread_atfork(
-    [] {
-      bookkeeping.lock();
-      ++forks;
-    },
-    [] { bookkeeping.unlock(); }, [] { bookkeeping.unlock(); });
+void lock_for_fork() {
+  moving_pages.lock();
+  bookkeeping.lock();
+  ++forks;
+}
+
+void unlock_after_fork() {
+  bookkeeping.unlock();
+  moving_pages.unlock();
+}
+
+const int kSwapForkHandler = pthread_atfork(lock_for_fork, unlock_after_fork, unlock_after_fork);
 
 std::string default_folder() {
   for (const char* variable : {"SORUS_SWAP_DIR", "TMPDIR"}) {
@@ -85,6 +92,7 @@ int transfer_all(int64_t count, const Call& call) {
 }  // namespace
 
 std::mutex& swap_mutex() { return bookkeeping; }
+std::mutex& pages_mutex() { return moving_pages; }
 
 BackingFile::BackingFile(int descriptor, std::string place, bool is_swap)
     : descriptor_(descriptor), place_(std::move(place)), is_swap_(is_swap), forks_(forks) {

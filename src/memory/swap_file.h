@@ -82,5 +82,7 @@ class SwapSpace {
 
 /// Held for moments, around this file's bookkeeping and that of `swap.h`; and across a fork.
 std::mutex& swap_mutex();
+/// Held while a storage's pages are compared with its file or change their place, and across a fork. It is taken first.
+std::mutex& pages_mutex();
 
 }  // namespace sorus::memory

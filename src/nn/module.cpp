@@ -182,7 +182,8 @@ IncompatibleKeys Module::load_state_dict(const io::Dict& saved, bool strict) {
     const io::Value* value = saved.find(name);
     if (value == nullptr) continue;
     copy_(target, value->as_tensor());
-    put_away({target, value->as_tensor()});
+    put_away({target});
+    leave_in_file(value->as_tensor());
   }
   return keys;
 }

@@ -117,7 +117,7 @@ double initial_value(const auto& options) {
 }
 
 Operands gather_operands(TensorList params, std::vector<State>& states, const SlotNames& names, const SlotMask& needed,
-                         double initial) {
+                         double initial, const detail::Identity& owner) {
   Operands operands;
   for (size_t i = 0; i < params.size(); ++i) {
     Tensor grad = params[i].grad();
@@ -128,7 +128,11 @@ Operands gather_operands(TensorList params, std::vector<State>& states, const Sl
     for (size_t slot = 0; slot < kSlots; ++slot) {
       if (!needed[slot]) continue;
       if (!state[slot].defined()) {
-        if (Recorder* recorder = active_recorder()) recorder->declares([&slot = state[slot]] { slot = {}; });
+        if (Recorder* recorder = active_recorder()) {
+          recorder->declares([&slot = state[slot], alive = owner.watch()] {
+            if (!alive.expired()) slot = {};
+          });
+        }
         const StateScope declaring;
         // SGD's buffer may be older than its count, and then the first step is past.
         const double number = slot != kStep || state[1].defined() ? 1 : 0;
@@ -166,7 +170,8 @@ State read_state(const SlotNames& names, const io::Dict& saved, const Tensor& pa
                    "load_state_dict: {} has shape {}, but its parameter has shape {}", name, tensor.sizes(),
                    param.sizes());
     state[slot] = copy_(empty_like(param), tensor.detach());
-    put_away({state[slot], tensor});
+    put_away({state[slot]});
+    leave_in_file(tensor);
   }
   return state;
 }
@@ -261,7 +266,7 @@ void BasicOptimizer<Options>::step() {
   std::vector<Operands> operands;
   for (Group& group : groups_) {
     operands.push_back(gather_operands(group.params, group.states, Rule<Options>::kSlotNames,
-                                       Rule<Options>::needed(group.options), initial_value(group.options)));
+                                       Rule<Options>::needed(group.options), initial_value(group.options), identity_));
   }
   watch();
   for (size_t i = 0; i < groups_.size(); ++i) {

@@ -12,6 +12,7 @@ constinit std::atomic<const HostHooks*> host{&kNoHost};
 
 /// When to ask the host next, in milliseconds; zero where work may not be interrupted.
 constinit thread_local long long poll_deadline = 0;
+constinit thread_local int interrupt_holders = 0;
 constexpr long long kPollMilliseconds = 100;
 
 long long now() {
@@ -29,12 +30,17 @@ HostUnlock::~HostUnlock() {
   if (token_) host.load()->relock(token_);
 }
 
-void check_interrupt() { host.load()->check_interrupt(); }
+void check_interrupt() {
+  if (interrupt_holders == 0) host.load()->check_interrupt();
+}
 
 Interruptible::Interruptible(bool enabled)
     : previous_deadline_(std::exchange(poll_deadline, enabled ? now() + kPollMilliseconds : 0)) {}
 
 Interruptible::~Interruptible() { poll_deadline = previous_deadline_; }
+
+HeldInterrupts::HeldInterrupts() { ++interrupt_holders; }
+HeldInterrupts::~HeldInterrupts() { --interrupt_holders; }
 
 void Interruptible::poll() {
   if (poll_deadline == 0 || now() < poll_deadline) return;

@@ -44,4 +44,13 @@ class Interruptible {
   long long previous_deadline_;
 };
 
+/// While one exists, the calling thread's waits run no signal handler. A signal stays pending.
+class HeldInterrupts {
+ public:
+  HeldInterrupts();
+  ~HeldInterrupts();
+  HeldInterrupts(const HeldInterrupts&) = delete;
+  HeldInterrupts& operator=(const HeldInterrupts&) = delete;
+};
+
 }  // namespace sorus

@@ -63,6 +63,17 @@ TEST(Budget, OneThatCannotBeMetLeavesNoOptimizerState) {
   EXPECT_THROW(compile(trainer.eager, {.memory_budget = 0}), ValueError);
 }
 
+TEST(Budget, ARefusedCallMayHaveHadAnOptimizerOfItsOwn) {
+  BudgetedTrainer trainer;
+  const auto step = [&](TensorList batch) {
+    optim::AdamW optimizer(trainer.model.parameters());
+    cross_entropy(trainer.model(batch[0]), batch[1]).backward();
+    optimizer.step();
+    return std::vector<Tensor>();
+  };
+  EXPECT_THROW(compile(step, {.memory_budget = 1000})(trainer.batch), OutOfMemoryError);
+}
+
 TEST(Budget, FunctionsOnSeveralThreadsShareSwappedWeights) {
   BudgetedTrainer trainer;
   trainer.model.eval();

@@ -283,6 +283,54 @@ def test_hooks_with_side_effects_run_once_in_each_call():
     assert_close(program(memory_budget=BUDGET), program(), 1e-4)
 
 
+def test_old_gradients_make_way_even_with_a_scheduler():
+    others, problem = allocated(), Problem()
+    scheduler = optim.lr_scheduler.ExponentialLR(problem.optimizer, 0.5)
+
+    @sorus.compile(memory_budget=7 * MiB)
+    def step(x, y):
+        problem.optimizer.zero_grad()
+        F.cross_entropy(problem.model(x), y).backward()
+        problem.optimizer.step()
+        scheduler.step()
+
+    step(*problem.batch)
+    sorus.memory.reset_peak_stats()
+    step(*problem.batch)
+    assert sorus.memory.stats()["peak_allocated_bytes"] - others <= 7 * MiB
+
+
+def test_float16_is_not_summed_in_parts():
+    x = sorus.cat([sorus.full((2048, 16), 100.0), sorus.full((2048, 16), -100.0)]).half()
+
+    def product(x):
+        wide = x.repeat(1, 16) * 1
+        return wide.T @ (x * 0 + 1)
+
+    least = sorus.compile(product).plan(x).min_budget_bytes
+    assert sorus.compile(product, memory_budget=least)(x).abs().max().item() == 0
+
+
+def test_a_check_between_writes_is_named():
+    problem, total = Problem(), sorus.zeros(())
+
+    def step(x, y):
+        problem.function(x, y)
+        total.add_(F.cross_entropy(problem.model(x), y).detach())
+
+    with pytest.raises(sorus.OutOfMemoryError, match="cannot be swapped, because .* at .*test_budget.py"):
+        sorus.compile(step, memory_budget=MiB)(*problem.batch)
+    assert "cannot be swapped" in sorus.compile(step).plan(*problem.batch).notes[0]
+
+
+def test_an_inner_budget_is_never_lost_in_silence():
+    inner, x = sorus.compile(deep_network(), memory_budget=1000), sorus.randn(2, 256)
+    with pytest.warns(UserWarning, match="does not hold inside"):
+        sorus.compile(lambda x: inner(x))(x)
+    with pytest.raises(sorus.OutOfMemoryError):
+        sorus.compile(inner)(x)
+
+
 def test_a_bad_index_leaves_swapped_state_as_it_was():
     problem = Problem(memory_budget=BUDGET)
     problem.train()

@@ -282,3 +282,23 @@ def test_an_endless_loop_after_a_write_can_be_interrupted():
             function(sorus.zeros(()))
         assert total.item() == 1 and function.stats().replays == 1
     """)
+
+
+def test_an_array_that_is_refilled_between_the_uses_of_its_tensor():
+    def program(wrap):
+        array = np.zeros(4, np.float32)
+        staging = sorus.from_numpy(array)
+
+        @wrap
+        def total():
+            parts = []
+            for value in (1, 2, 3):
+                array[:3] = value
+                parts.append(staging * 1)
+                staging[3:] += 1
+            array[0] = 0
+            return sorus.stack(parts)
+
+        return [total() for _ in range(4)], staging
+
+    same_without_plan(program, "writes to an array")

@@ -8,10 +8,11 @@ import resource
 import stat
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
-from budgeting import BUDGET, MiB, Problem, allocated, swap_files
+from budgeting import BUDGET, MiB, Problem, allocated, deep_network, swap_files
 from compiling import assert_close
 from processes import run_script
 
@@ -45,6 +46,34 @@ def test_other_functions_can_use_swapped_tensors():
         problem.step = sorus.compile(problem.function, **options)
         losses += problem.train()
     assert_close((losses, problem.state()), ([loss for _ in range(4) for loss in eager.train()], eager.state()), 1e-4)
+
+
+def written_bytes():
+    return int(Path("/proc/self/io").read_text().split("wchar:")[1].split()[0])
+
+
+def test_weights_that_come_and_go_are_written_once():
+    model, x = deep_network().eval().requires_grad_(False), sorus.randn(2, 256)
+    small, large = (sorus.compile(model, memory_budget=budget) for budget in (MiB // 2, 8 * MiB))
+    small(x), large(x)
+    before = written_bytes()
+    small(x), large(x)
+    assert written_bytes() - before < 200_000
+    model[0].weight.mul_(2)
+    expected = model(x)
+    assert_close([small(x), large(x)], [expected] * 2)
+
+
+def test_saving_while_another_thread_moves_the_weights(tmp_path):
+    model, x = deep_network().eval().requires_grad_(False), sorus.randn(2, 256)
+    views = {name: tensor.t() for name, tensor in model.state_dict().items()}
+    expected, functions = copy.deepcopy(views), [sorus.compile(model, memory_budget=b) for b in (MiB // 2, 8 * MiB)]
+    mover = threading.Thread(target=lambda: [function(x) for function in functions * 150])
+    mover.start()
+    while mover.is_alive():
+        sorus.save(views, tmp_path / "saved")
+        assert_close(sorus.load(tmp_path / "saved"), expected, tol=0)
+    assert_close(views, expected, tol=0)
 
 
 def test_resuming_keeps_the_state_out_of_memory(tmp_path):

@@ -22,6 +22,8 @@ class CompiledModule(Module):
         self, module: Module, fullgraph: bool = False, budget: int | None = None, swap_dir: bytes = b""
     ) -> None:
         original = module._orig_mod if isinstance(module, CompiledModule) else module
+        if isinstance(module, CompiledModule) and budget is None:
+            _, budget, swap_dir = module._compiled._options
         object.__setattr__(self, "_orig_mod", original)
         object.__setattr__(self, "_compiled", CompiledFunction(original, fullgraph, budget, swap_dir))
         object.__setattr__(self, "__dict__", original.__dict__)

@@ -33,7 +33,7 @@ def _copied_for(param: Tensor, key: object, value: Any) -> Any:
     if isinstance(value, Tensor):
         follows = key not in ("step", "mu_product") and param.is_floating_point() and value.is_floating_point()
         copied = value.detach().to(device=param.device, dtype=param.dtype if follows else value.dtype, copy=True)
-        sorus._C.put_away([copied, value])
+        sorus._C.note_loaded(copied, value)
         return copied
     if isinstance(value, dict):
         return {name: _copied_for(param, name, part) for name, part in value.items()}

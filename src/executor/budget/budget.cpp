@@ -54,7 +54,7 @@ Budget::Call::Call(Budget& budget, const graph::Trace& trace, const Assembly& as
   swap_out_inputs();
   reserve_disk();
   if (bystanders) evict(std::move(*bystanders), derived);
-  if (!assembly.plan.has_effects()) boundary.drop_replaced_gradients();
+  boundary.drop_replaced_gradients();
   release_idle_memory();
   swap_in_inputs();
   place_swapped_results();
@@ -78,7 +78,7 @@ std::optional<std::vector<Ref<Storage>>> Budget::Call::find_bystanders() {
   for (size_t id = 0; id < trace_.outside.size(); ++id) {
     if (is_used(id)) seen.insert(boundary_.bindings()[id].storage.get());
   }
-  for (size_t id = 0; id < trace_.inputs.size() && !assembly_.plan.has_effects(); ++id) {
+  for (size_t id = 0; id < trace_.inputs.size(); ++id) {
     const Tensor replaced = trace_.inputs[id].new_grad ? boundary_.input(id).grad() : Tensor();
     if (replaced.defined()) seen.insert(impl(replaced).storage.get());
   }

@@ -62,9 +62,19 @@ bool cuts_cleanly(const Graph& graph, const Node& node, const Split& split, Buff
          (split.repeated_input < 0 || node.inputs[split.repeated_input].buffer != buffer);
 }
 
+/// A partial sum may overflow float16, and adding to a narrow output would round at each part.
+bool loses_precision(const Node& node, const Split& split) {
+  for (size_t index = 0; index < split.outputs.size(); ++index) {
+    if (split.outputs[index] != Split::kSummed && split.outputs[index] != Split::kNorm) continue;
+    const DType dtype = node.outputs[index].layout.dtype;
+    if (dtype == DType::Float16 || (node.has(kUpdatesOutputs) && compute_dtype(dtype) != dtype)) return true;
+  }
+  return false;
+}
+
 /// Some primitives take only certain strides, which a slice may not have.
 bool accepts_parts(const Node& node, const Split& split) {
-  if (split.extent() < 2 * split.least) return false;
+  if (split.extent() < 2 * split.least || loses_precision(node, split)) return false;
   try {
     Signature part = split.part(split.least, split.extent());
     node.primitive->infer(part);

@@ -156,6 +156,8 @@ class Planner {
     }
   }
 
+  const Graph& graph() const { return graph_; }
+
   /// It does not depend on the budget, so that it can be named as the smallest.
   Assembly leanest() {
     VariantPtr leanest = variant(0);
@@ -231,10 +233,13 @@ Assembly assemble(Graph graph, const Trace& trace, const Budget* budget, int64_t
   const int64_t least = std::min(plain_bytes, planner.leanest().peak_bytes());
   if (least_bytes != nullptr) *least_bytes = least;
   if (plain) return std::move(*plain);
-  SORUS_CHECK_AS(OutOfMemoryError, least <= budget->bytes,
-                 "compile: the smallest memory_budget that works for this call is {} bytes ({}), but it is {}. Raise "
-                 "it, or use a smaller batch",
-                 least, memory::mebibytes(least), memory::mebibytes(budget->bytes));
+  if (least > budget->bytes) {
+    const std::string note = note_on_late_commit(planner.graph());
+    fail<OutOfMemoryError>(
+        "compile: the smallest memory_budget that works for this call is {} bytes ({}), but it is {}. {}",
+        {least, memory::mebibytes(least), memory::mebibytes(budget->bytes),
+         note.empty() ? "Raise it, or use a smaller batch" : note.c_str()});
+  }
   std::optional<Assembly> fitted = planner.fit(budget->bytes);
   return fitted ? std::move(*fitted) : planner.leanest();
 }

@@ -44,7 +44,7 @@ def load_tensor(module: Module, name: str, key: str, source: object, assign: boo
     else:
         with sorus.no_grad():
             target.copy_(source)
-        sorus._C.put_away([target, source])
+        sorus._C.note_loaded(target, source)
     return None
 
 
