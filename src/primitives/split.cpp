@@ -122,7 +122,7 @@ Split along_memory(const Signature& signature, int8_t single_output) {
   const Layout model = signature.outputs[0];
   Shape order(model.dim());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](int64_t dim) { return model.strides[dim]; });
+  std::ranges::sort(order, {}, [&](int64_t dim) { return std::pair(-model.strides[dim], dim); });
   SmallVector<Layout*, 8> sliced;
   const auto arrange = [&](Layout& layout, int8_t single) -> int8_t {
     if (!layout.present) return Split::kWhole;

@@ -97,7 +97,7 @@ class Regions {
     for (BufferId id = 0; id < std::ssize(graph.buffers); ++id) {
       if (graph.buffers[id].bytes > limit && !accesses_.writers(id).empty()) large.push_back(id);
     }
-    std::ranges::stable_sort(large, std::greater(), [&](BufferId id) { return graph.buffers[id].bytes; });
+    std::ranges::sort(large, {}, [&](BufferId id) { return std::pair(-graph.buffers[id].bytes, id); });
     for (const BufferId id : large) {
       if (graph.buffers[id].role == Role::Private && of_buffer[id] == kNoRegion) grow(id, users(id), true);
     }
@@ -369,7 +369,7 @@ class Interleaver {
       if (tags_[id].part == 0 && is_late_[id]) left_out = tags_[id].original;
       if (tags_[id].original != left_out) loop.push_back(id);
     }
-    std::ranges::stable_sort(loop, {}, [&](NodeId id) { return tags_[id].part; });
+    std::ranges::sort(loop, {}, [&](NodeId id) { return std::pair(tags_[id].part, id); });
     for (const NodeId id : loop) place(id);
   }
 

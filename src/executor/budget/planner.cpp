@@ -99,10 +99,10 @@ std::vector<BufferId> by_claim_to_memory(const Variant& variant, const Trace& tr
     const double cover = users.empty() ? 0
                                        : std::min(workload.work[users.front()].start,
                                                   workload.work.back().start - workload.work[users.back()].start);
-    return std::pair(-std::round(times), cover);
+    return std::tuple(-std::round(times), cover, id);
   };
   std::vector<BufferId> order = variant.swappable;
-  std::ranges::stable_sort(order, {}, claim);
+  std::ranges::sort(order, {}, claim);
   return order;
 }
 

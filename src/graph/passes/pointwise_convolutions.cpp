@@ -4,6 +4,7 @@
 
 #include "graph/convolution_choice.h"
 #include "graph/passes.h"
+#include "graph/rewriting.h"
 #include "primitives/matmul.h"
 
 namespace sorus::graph {
