@@ -14,9 +14,6 @@
 
 namespace sorus::executor {
 
-Resources::Resources(const CompileOptions& options)
-    : budget(options.memory_budget ? std::make_unique<Budget>(*options.memory_budget, options.swap_dir) : nullptr) {}
-
 Compiled::Compiled(graph::Trace trace, std::shared_ptr<Resources> resources)
     : trace_(std::move(trace)),
       resources_(std::move(resources)),
@@ -25,12 +22,12 @@ Compiled::Compiled(graph::Trace trace, std::shared_ptr<Resources> resources)
   trace_.graph.buffers.assign(buffers.begin(), buffers.begin() + static_cast<int64_t>(trace_.num_bound));
   assembly_.placements = std::vector<Placement>();
   if (!resources_->budget) return;
-  resources_->budget->add_plan(trace_);
+  add_budgeted_plan(trace_, resources_);
   memory::trim_heap();  // the search has left tens of megabytes there
 }
 
 Compiled::~Compiled() {
-  if (resources_->budget) resources_->budget->remove_plan(trace_);
+  if (resources_->budget) remove_budgeted_plan(trace_);
   resources_->derived.forget(assembly_.prologue);
 }
 
@@ -65,7 +62,7 @@ std::vector<graph::BufferId> Compiled::run(Boundary& boundary) const {
   std::optional<Budget::Call> budgeted;
   std::function<void()> make_room;
   if (resources_->budget) {
-    budgeted.emplace(*resources_->budget, trace_, assembly_, boundary, resources_->arenas, resources_->derived);
+    budgeted.emplace(*resources_, trace_, assembly_, boundary);
     make_room = [&] { budgeted->make_room_for_prologue(); };
   } else {
     turn.emplace(std::vector<const void*>(written.begin(), written.end()));

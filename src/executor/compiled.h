@@ -3,23 +3,11 @@
 
 #include <memory>
 
-#include "executor/arenas.h"
 #include "executor/assembly.h"
 #include "executor/boundary.h"
-#include "executor/budget/budget.h"
-#include "sorus/compile.h"
+#include "executor/resources.h"
 
 namespace sorus::executor {
-
-/// What the plans of one function share.
-struct Resources {
-  explicit Resources(const CompileOptions& options = {});
-
-  Arenas arenas;
-  DerivedCache derived;
-  /// Null if there is none.
-  const std::unique_ptr<Budget> budget;
-};
 
 class Compiled {
  public:

@@ -14,6 +14,9 @@ namespace {
 /// Up to this many arguments, the key says which of them share a storage.
 constexpr size_t kMaxComparedArguments = 64;
 
+/// Plans for the same arguments. One that is out of date may hold replaced state, and with it gigabytes of the disk.
+constexpr size_t kMostAlikeInBudget = 4;
+
 constinit thread_local std::shared_ptr<void>* current_state = nullptr;
 
 class CallStateScope {
@@ -213,7 +216,7 @@ Outcome Function::trace_within_budget(const Request& request) {
     boundary->is_traced_call = true;
     if (!is_cached && cache_.note_failure(request.key, traced.obstacle, false)) warn_of_slow_calls(traced.obstacle);
     Outcome outcome = run(plan, *boundary, request.targets);
-    if (is_cached) cache_.insert(plan);
+    if (is_cached) cache_.insert(plan, kMostAlikeInBudget);
     outcome.made_plan = is_cached;
     return outcome;
   } catch (...) {

@@ -35,16 +35,19 @@ std::shared_ptr<const PlanCache::Plans> PlanCache::find(const std::string& key) 
   return found == records_.end() ? nullptr : found->second.plans;
 }
 
-void PlanCache::insert(std::shared_ptr<CachedPlan> plan) {
+void PlanCache::insert(std::shared_ptr<CachedPlan> plan, size_t most_alike) {
   plan->last_use = replays_.load();
   std::shared_ptr<const Plans> dropped;
   const std::lock_guard lock(mutex_);
   ++traces_;
-  if (plans_ == kMaxPlans) {
+  Record& record = records_[plan->key];
+  if (record.plans && record.plans->size() >= most_alike) {
+    const auto last_use = [](const std::shared_ptr<CachedPlan>& other) { return other->last_use.load(); };
+    dropped = remove(**std::ranges::min_element(record.plans->rbegin(), record.plans->rend(), {}, last_use));
+  } else if (plans_ == kMaxPlans) {
     dropped = remove(least_recent());
     ++evictions_;
   }
-  Record& record = records_[plan->key];
   Plans plans = {std::move(plan)};
   if (record.plans) plans.insert(plans.end(), record.plans->begin(), record.plans->end());
   record.plans = std::make_shared<const Plans>(std::move(plans));

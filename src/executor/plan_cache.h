@@ -47,8 +47,9 @@ class PlanCache {
 
   /// Newest first; null if there are none. The list never changes.
   std::shared_ptr<const Plans> find(const std::string& key) const;
-  /// It may evict the plan that has gone unused for longest.
-  void insert(std::shared_ptr<CachedPlan> plan);
+  /// It may evict the plan that has gone unused for longest: of all, or of those with its key if there are
+  /// `most_alike`.
+  void insert(std::shared_ptr<CachedPlan> plan, size_t most_alike = SIZE_MAX);
   void clear();
 
   void note_replay(CachedPlan& plan);

@@ -96,12 +96,10 @@ std::string note_on_late_commit(const Graph& graph) {
     }
   }
   if (bytes < 1 << 20) return {};
-  const Node& check = graph.nodes[commit - 1];
   return format_message(
-      "{} of the state cannot be swapped, because {}{}{} may fail after it is written and before the last "
-      "write, and the step must then be undone. Move that to the end of the step, or out of it.",
-      {memory::mebibytes(bytes), check.origin.op ? check.origin.op : check.primitive->name,
-       check.origin.line ? " at " : "", check.origin.line ? check.origin.line : ""});
+      "{} of the state cannot be swapped, because {} may fail after it is written and before the last "
+      "write, and the step must then be undone. If it can, let it come before the writes, or after all of them.",
+      {memory::mebibytes(bytes), name_and_line(graph.nodes[commit - 1])});
 }
 
 Protection protect(Graph& graph) {

@@ -125,6 +125,9 @@ struct Graph {
 /// Whether two operands may share a byte.
 bool may_overlap(const Operand& a, const Operand& b);
 
+/// Such as "linear at train.py:12", for messages.
+std::string name_and_line(const Node& node);
+
 /// One line for each node.
 std::string to_string(const Graph& graph);
 

@@ -51,6 +51,11 @@ std::string describe(const Graph& graph, const Node& node) {
 
 }  // namespace
 
+std::string name_and_line(const Node& node) {
+  const std::string name = node.origin.op ? node.origin.op : node.primitive->name;
+  return node.origin.line ? name + " at " + node.origin.line : name;
+}
+
 std::string to_string(const Graph& graph) {
   std::string text;
   for (const Node& node : graph.prologue) text += "once: " + describe(graph, node) + "\n";

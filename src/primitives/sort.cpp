@@ -3,6 +3,7 @@
 #include "core/check.h"
 #include "core/element.h"
 #include "primitives/inference.h"
+#include "primitives/split.h"
 
 namespace sorus::prim {
 namespace {
@@ -53,7 +54,7 @@ void infer_search_sorted(Signature& signature) {
 
 const Primitive sort = {"sort", 0, infer_sort};
 const Primitive order_statistic = {"order_statistic", 0, infer_order_statistic};
-const Primitive extreme = {"extreme", 0, infer_extreme};
+const Primitive extreme = {"extreme", 0, infer_extreme, split_extreme};
 const Primitive search_sorted = {"search_sorted", 0, infer_search_sorted};
 
 }  // namespace sorus::prim

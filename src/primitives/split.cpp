@@ -8,6 +8,7 @@
 #include "primitives/normalization.h"
 #include "primitives/reduce.h"
 #include "primitives/softmax.h"
+#include "primitives/sort.h"
 
 namespace sorus {
 namespace {
@@ -250,6 +251,20 @@ std::vector<Split> split_reduce(const Signature& signature) {
     merge_first(input);
     if (!folds_first || attributes.keepdim) merge_first(split.signature.outputs[0]);
     attributes.dims >>= 1;
+  }
+  split.signature.attributes = attributes;
+  return {std::move(split)};
+}
+
+std::vector<Split> split_extreme(const Signature& signature) {
+  auto attributes = signature.attributes.as<ExtremeAttributes>();
+  if (attributes.dim == 0) return {};
+  Split split = along_first(signature, 1, 2);
+  for (Layout& input = split.signature.inputs[0]; attributes.dim > 1 && can_merge_first(input); --attributes.dim) {
+    merge_first(input);
+    for (Layout& output : split.signature.outputs) {
+      if (output.present) merge_first(output);
+    }
   }
   split.signature.attributes = attributes;
   return {std::move(split)};

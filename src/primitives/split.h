@@ -40,6 +40,7 @@ std::vector<Split> split_matmul_rows(const Signature& signature);
 /// Also along the depth. Only the first part then has the addend.
 std::vector<Split> split_matmul(const Signature& signature);
 std::vector<Split> split_reduce(const Signature& signature);
+std::vector<Split> split_extreme(const Signature& signature);
 std::vector<Split> split_gather(const Signature& signature);
 std::vector<Split> split_scatter(const Signature& signature);
 std::vector<Split> split_softmax(const Signature& signature);

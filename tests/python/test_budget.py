@@ -82,7 +82,7 @@ def test_the_smallest_budget_works_and_one_byte_less_changes_nothing():
     assert_close((lean.train(), lean.state()), (eager.train(), eager.state()))
 
 
-@pytest.mark.parametrize("shape", ["flat", "shifted", "classes second", "two ops"])
+@pytest.mark.parametrize("shape", ["flat", "shifted", "classes second", "two ops", "accuracy"])
 def test_the_logits_never_exist_whole(shape):
     def program(**options):
         sorus.manual_seed(0)
@@ -92,6 +92,8 @@ def test_the_logits_never_exist_whole(shape):
             logits = head(x)
             if shape == "shifted":
                 loss = F.cross_entropy(logits[:, :-1].reshape(-1, 4000), y[:, 1:].flatten())
+            elif shape == "accuracy":
+                loss = F.cross_entropy(logits.flatten(0, 1), y.flatten()) + logits.argmax(-1).sum() % 7
             elif shape == "two ops":
                 loss = F.nll_loss(logits.flatten(0, 1).log_softmax(-1), y.flatten())
             else:
@@ -174,6 +176,24 @@ def test_two_plans_share_the_budget():
     most, state = program(memory_budget=3 * MiB)
     assert most - others <= 3 * MiB + 64 * 1024  # the state of the biases is too small to swap
     assert_close(state, expected)
+
+
+def test_training_makes_way_for_an_evaluation_of_the_same_model():
+    others, problem = allocated(), Problem(memory_budget=4 * MiB)
+    evaluate, x = sorus.compile(sorus.no_grad()(problem.model), memory_budget=4 * MiB), sorus.randn(1024, 256)
+    problem.train()
+    for _ in range(2):
+        sorus.memory.reset_peak_stats()
+        evaluate(x), problem.train(1)
+        assert sorus.memory.stats()["peak_allocated_bytes"] - others <= 4 * MiB + x.numel() * 4 + 128 * 1024
+
+
+def test_few_plans_keep_replaced_state():
+    problem = Problem(memory_budget=BUDGET)
+    for _ in range(7):
+        problem.train(1)
+        problem.optimizer.load_state_dict(problem.optimizer.state_dict())
+    assert problem.step.stats().plans == 4
 
 
 def test_backward_from_outside_is_held_to_the_budget_too():

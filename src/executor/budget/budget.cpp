@@ -5,6 +5,7 @@
 
 #include "core/check.h"
 #include "dispatch/bound_call.h"
+#include "executor/resources.h"
 #include "memory/swap.h"
 #include "sorus/memory.h"
 
@@ -22,62 +23,42 @@ Budget::Budget(int64_t bytes, std::string swap_dir) : bytes(bytes), swap_space(s
   SORUS_CHECK_AS(ValueError, bytes > 0, "compile: memory_budget must be a positive number of bytes, not {}", bytes);
 }
 
-void Budget::add_plan(const graph::Trace& trace) {
-  const std::lock_guard lock(mutex_);
-  plans_.push_back(&trace);
-}
-
-void Budget::remove_plan(const graph::Trace& trace) {
-  const std::lock_guard lock(mutex_);
-  std::erase(plans_, &trace);
-  if (last_ == &trace) last_ = nullptr;
-}
-
 void Budget::release_spill() {
   const std::lock_guard lock(mutex_);
   spill_ = nullptr;
 }
 
-Budget::Call::Call(Budget& budget, const graph::Trace& trace, const Assembly& assembly, Boundary& boundary,
-                   Arenas& arenas, DerivedCache& derived)
-    : budget_(budget), trace_(trace), assembly_(assembly), boundary_(boundary), arenas_(arenas), turn_({&budget}) {
-  std::optional<std::vector<Ref<Storage>>> bystanders = find_bystanders();
-  std::vector<const void*> storages;
+Budget::Call::Call(Resources& function, const graph::Trace& trace, const Assembly& assembly, Boundary& boundary)
+    : function_(function),
+      budget_(*function.budget),
+      trace_(trace),
+      assembly_(assembly),
+      boundary_(boundary),
+      turn_({&budget_}) {
+  std::unordered_set<const Storage*> used;
   for (size_t id = 0; id < trace.num_bound; ++id) {
     const Ref<Storage>& storage = boundary.bindings()[id].storage;
-    if (storage && is_used(id)) storages.push_back(storage.get());
+    if (storage && is_used(id)) used.insert(storage.get());
   }
-  for (size_t index = 0; bystanders && index < bystanders->size(); ++index)
-    storages.push_back((*bystanders)[index].get());
+  const std::optional<Neighbours> neighbours = find_neighbours(trace, function, used);
+  const std::vector<Ref<Storage>> bystanders =
+      neighbours ? find_bystanders(neighbours->captured, used) : std::vector<Ref<Storage>>();
+  std::vector<const void*> storages(used.begin(), used.end());
+  for (const Ref<Storage>& storage : bystanders) storages.push_back(storage.get());
   storages_turn_.emplace(std::move(storages));
 
   swap_out_inputs();
   reserve_disk();
-  if (bystanders) evict(std::move(*bystanders), derived);
+  if (neighbours) evict(bystanders, neighbours->other_functions);
   boundary.drop_replaced_gradients();
   release_idle_memory();
   swap_in_inputs();
   place_swapped_results();
-  const std::lock_guard lock(budget.mutex_);
-  budget.last_ = &trace;
+  if (neighbours) note_room_made(trace);
 }
 
-std::optional<std::vector<Ref<Storage>>> Budget::Call::find_bystanders() {
-  std::vector<Tensor> captured;
-  if (const std::lock_guard lock(budget_.mutex_); budget_.last_ == &trace_) {
-    return std::nullopt;
-  } else {
-    budget_.last_ = nullptr;
-    for (const graph::Trace* plan : budget_.plans_) {
-      for (const graph::Input& input : plan->inputs) {
-        if (input.captured.defined()) captured.push_back(input.captured);
-      }
-    }
-  }
-  std::unordered_set<const Storage*> seen;
-  for (size_t id = 0; id < trace_.outside.size(); ++id) {
-    if (is_used(id)) seen.insert(boundary_.bindings()[id].storage.get());
-  }
+std::vector<Ref<Storage>> Budget::Call::find_bystanders(TensorList captured,
+                                                        std::unordered_set<const Storage*> seen) const {
   for (size_t id = 0; id < trace_.inputs.size(); ++id) {
     const Tensor replaced = trace_.inputs[id].new_grad ? boundary_.input(id).grad() : Tensor();
     if (replaced.defined()) seen.insert(impl(replaced).storage.get());
@@ -130,7 +111,7 @@ void Budget::Call::reserve_disk() {
 }
 
 /// What is dearest to get back has the first claim on the spare bytes.
-void Budget::Call::evict(std::vector<Ref<Storage>> bystanders, DerivedCache& derived) {
+void Budget::Call::evict(ListView<Ref<Storage>> bystanders, ListView<std::shared_ptr<Resources>> other_functions) {
   int64_t spare = budget_.bytes - assembly_.peak_bytes();
   for (const Ref<Storage>& storage : bystanders) {
     if (!memory::can_swap(*storage)) continue;
@@ -145,10 +126,14 @@ void Budget::Call::evict(std::vector<Ref<Storage>> bystanders, DerivedCache& der
     }
     memory::swap_out(*storage, budget_.swap_space, memory::Intent::Read);
   }
-  spare -= derived.trim_others(assembly_.prologue, boundary_.bindings(), spare);
+  spare -= function_.derived.trim_others(assembly_.prologue, boundary_.bindings(), spare);
+  for (const std::shared_ptr<Resources>& other : other_functions) {
+    spare -= other->derived.trim_others(Prologue({}, {}), {}, spare);
+    spare -= other->arenas.keep_between(0, spare);
+  }
   const int64_t arena_bytes = assembly_.plan.arena_bytes();
   budget_.spare_bytes_ =
-      spare - std::max<int64_t>(arenas_.keep_between(arena_bytes, arena_bytes + spare) - arena_bytes, 0);
+      spare - std::max<int64_t>(function_.arenas.keep_between(arena_bytes, arena_bytes + spare) - arena_bytes, 0);
   budget_.stuck_bytes_ = 0;
 }
 
@@ -166,7 +151,7 @@ void Budget::Call::swap_in_inputs() {
 }
 
 void Budget::Call::make_room_for_prologue() {
-  arenas_.release_idle();
+  function_.arenas.release_idle();
   release_idle_memory();
 }
 

@@ -4,9 +4,9 @@
 #include <mutex>
 #include <optional>
 
-#include "executor/arenas.h"
 #include "executor/assembly.h"
 #include "executor/boundary.h"
+#include "executor/budget/neighbours.h"
 #include "executor/turn.h"
 #include "memory/swap_file.h"
 #include "sorus/error.h"
@@ -19,9 +19,6 @@ class Budget {
 
   Budget(int64_t bytes, std::string swap_dir);
 
-  /// The tensors that one plan has captured make way for the calls of another.
-  void add_plan(const graph::Trace& trace);
-  void remove_plan(const graph::Trace& trace);
   void release_spill();
 
   const int64_t bytes;
@@ -29,10 +26,8 @@ class Budget {
   const std::shared_ptr<WorkQueue> transfers = std::make_shared<WorkQueue>();
 
  private:
-  /// Guards what follows.
+  /// Guards the spill.
   std::mutex mutex_;
-  std::vector<const graph::Trace*> plans_;
-  const graph::Trace* last_ = nullptr;
   std::shared_ptr<const memory::Extent> spill_;
 
   /// For the call that has the turn: what the last one left to spare, and the pool's idle bytes that it cannot release.
@@ -43,8 +38,7 @@ class Budget {
 /// Calls take turns, since each may use the whole budget. All room on the disk is reserved before anything changes.
 class Budget::Call {
  public:
-  Call(Budget& budget, const graph::Trace& trace, const Assembly& assembly, Boundary& boundary, Arenas& arenas,
-       DerivedCache& derived);
+  Call(Resources& function, const graph::Trace& trace, const Assembly& assembly, Boundary& boundary);
 
   void make_room_for_prologue();
   /// Unless it fits beside the call, and the results will reuse it.
@@ -54,20 +48,20 @@ class Budget::Call {
   void note_loss(const IoError& error, ListView<Storage*> written) const;
 
  private:
-  /// If another plan ran last: the tensors of all plans that this call does not use, and that are in memory.
-  std::optional<std::vector<Ref<Storage>>> find_bystanders();
+  /// The storages of these tensors and of their gradients, except those in `seen` and those that the call will replace.
+  std::vector<Ref<Storage>> find_bystanders(TensorList captured, std::unordered_set<const Storage*> seen) const;
   void swap_out_inputs();
   void reserve_disk();
-  void evict(std::vector<Ref<Storage>> bystanders, DerivedCache& derived);
+  void evict(ListView<Ref<Storage>> bystanders, ListView<std::shared_ptr<Resources>> other_functions);
   void swap_in_inputs();
   void place_swapped_results();
   bool is_used(size_t buffer) const { return buffer >= trace_.outside.size() || trace_.outside[buffer].is_used; }
 
+  Resources& function_;
   Budget& budget_;
   const graph::Trace& trace_;
   const Assembly& assembly_;
   Boundary& boundary_;
-  Arenas& arenas_;
   const Turn turn_;
   std::optional<Turn> storages_turn_;
   std::shared_ptr<const memory::Extent> spill_;

@@ -156,16 +156,26 @@ class Planner {
     }
   }
 
-  const Graph& graph() const { return graph_; }
-
   /// It does not depend on the budget, so that it can be named as the smallest.
   Assembly leanest() {
-    VariantPtr leanest = variant(0);
-    VariantPtr finest;
-    for (int level = kFinestLevel; level > 0 && !finest; --level) finest = variant(level);
-    if (finest && finest->least_bytes() < leanest->least_bytes()) leanest = finest;
-    finest = nullptr;
-    return realize(choose(leanest, leanest->is_fixed, {leanest->least_arena_bytes, leanest->least_arena_bytes}));
+    const VariantPtr chunked = leanest_variant();
+    return realize(choose(chunked, chunked->is_fixed, {chunked->least_arena_bytes, chunked->least_arena_bytes}));
+  }
+
+  /// Sentences on what that plan's memory goes to.
+  std::string explain_leanest() {
+    const VariantPtr chunked = leanest_variant();
+    const Workload& workload = chunked->workload;
+    std::string text =
+        format_message("Of that, {} is tensors that cannot be swapped", {memory::mebibytes(chunked->fixed_bytes)});
+    for (NodeId id = 0; id < std::ssize(workload.work); ++id) {
+      if (workload.need(id, chunked->is_fixed) < chunked->least_arena_bytes) continue;
+      text += format_message(", and {} needs {} at once",
+                             {name_and_line(workload.graph.nodes[id]), memory::mebibytes(chunked->least_arena_bytes)});
+      break;
+    }
+    const std::string note = note_on_late_commit(workload.graph);
+    return note.empty() ? text : text + ". " + note;
   }
 
   std::optional<Assembly> fit(int64_t bytes) {
@@ -188,6 +198,13 @@ class Planner {
     Graph graph = graph_;
     if (level > 0 && !split_into_chunks(graph, std::max<int64_t>(largest_ >> level, kAlignment))) return nullptr;
     return std::make_shared<const Variant>(std::move(graph), trace_, kernels_);
+  }
+
+  VariantPtr leanest_variant() {
+    const VariantPtr whole = variant(0);
+    VariantPtr finest;
+    for (int level = kFinestLevel; level > 0 && !finest; --level) finest = variant(level);
+    return finest && finest->least_bytes() < whole->least_bytes() ? finest : whole;
   }
 
   std::optional<Choice> cheapest_of_all(int64_t bytes) {
@@ -233,13 +250,9 @@ Assembly assemble(Graph graph, const Trace& trace, const Budget* budget, int64_t
   const int64_t least = std::min(plain_bytes, planner.leanest().peak_bytes());
   if (least_bytes != nullptr) *least_bytes = least;
   if (plain) return std::move(*plain);
-  if (least > budget->bytes) {
-    const std::string note = note_on_late_commit(planner.graph());
-    fail<OutOfMemoryError>(
-        "compile: the smallest memory_budget that works for this call is {} bytes ({}), but it is {}. {}",
-        {least, memory::mebibytes(least), memory::mebibytes(budget->bytes),
-         note.empty() ? "Raise it, or use a smaller batch" : note.c_str()});
-  }
+  SORUS_CHECK_AS(OutOfMemoryError, least <= budget->bytes,
+                 "compile: the smallest memory_budget that works for this call is {} bytes ({}), but it is {}. {}",
+                 least, memory::mebibytes(least), budget->bytes, planner.explain_leanest());
   std::optional<Assembly> fitted = planner.fit(budget->bytes);
   return fitted ? std::move(*fitted) : planner.leanest();
 }

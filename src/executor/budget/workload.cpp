@@ -106,13 +106,15 @@ NodeId Workload::recomputer(BufferId buffer, NodeId now) const {
   return can_repeat ? id : kNoNode;
 }
 
+int64_t Workload::need(NodeId id, const std::vector<bool>& stays) const {
+  int64_t bytes = work[id].workspace_bytes;
+  for (const Use& use : work[id].uses) bytes += stays[use.buffer] ? 0 : use.held.room();
+  return bytes;
+}
+
 int64_t Workload::largest_need(const std::vector<bool>& stays) const {
   int64_t largest = 0;
-  for (const Work& own : work) {
-    int64_t need = own.workspace_bytes;
-    for (const Use& use : own.uses) need += stays[use.buffer] ? 0 : use.held.room();
-    largest = std::max(largest, need);
-  }
+  for (NodeId id = 0; id < std::ssize(work); ++id) largest = std::max(largest, need(id, stays));
   return largest;
 }
 

@@ -53,7 +53,8 @@ class Workload {
   const Use& use(graph::NodeId node, graph::BufferId buffer) const;
   /// The node that can give a private buffer its values again just before node `now`, or `kNoNode`.
   graph::NodeId recomputer(graph::BufferId buffer, graph::NodeId now) const;
-  /// The most that one node needs in the arena, where `stays` marks the buffers that have memory of their own.
+  /// What a node needs in the arena, and the most that any does. `stays` marks the buffers with memory of their own.
+  int64_t need(graph::NodeId id, const std::vector<bool>& stays) const;
   int64_t largest_need(const std::vector<bool>& stays) const;
 
   const graph::Graph graph;
