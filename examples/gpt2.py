@@ -88,7 +88,7 @@ class GPT2(nn.Module):
 
     def make_cache(self, length: int) -> Tensor:
         """Room for each layer's keys and values."""
-        return sorus.zeros(len(self.h), 2, self.heads, length, self.wte.embedding_dim // self.heads)
+        return self.wte.weight.new_zeros(len(self.h), 2, self.heads, length, self.wte.embedding_dim // self.heads)
 
     def forward(self, tokens: Tensor, positions: Tensor, cache: Tensor) -> Tensor:
         """Adds the tokens to the cache, and returns the logits of the one after them.
@@ -182,6 +182,7 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=50, help="how many to generate (default: 50)")
     parser.add_argument("--temperature", type=float, default=0.0, help="above 0, sample (default: greedy)")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--bits", type=int, choices=(16, 8, 4), help="quantize the weights (default: float32)")
     args = parser.parse_args()
     if args.tokens < 1 or not args.temperature >= 0:
         parser.error("--tokens must be positive, and --temperature at least 0")
@@ -194,6 +195,8 @@ def main() -> None:
             if rank := checkpoint["options"]["lora"]:
                 add_lora(model, rank)
             model.requires_grad_(False).load_state_dict(model.state_dict() | checkpoint["weights"], assign=True)
+        if args.bits:
+            sorus.quantize(model, args.bits)
     except (OSError, ValueError, RuntimeError) as error:
         sys.exit(f"error: {error}")
     prompt = tokenizer.encode(args.prompt).ids or [model.end_of_text]

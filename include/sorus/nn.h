@@ -11,6 +11,7 @@
 #include "sorus/nn/module.h"
 #include "sorus/nn/normalization.h"
 #include "sorus/nn/pooling.h"
+#include "sorus/nn/quantize.h"
 #include "sorus/nn/recurrent.h"
 #include "sorus/nn/transformer.h"
 #include "sorus/nn/utils.h"

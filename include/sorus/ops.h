@@ -19,6 +19,7 @@
 #include "sorus/ops/normalization.h"
 #include "sorus/ops/pointwise.h"
 #include "sorus/ops/pooling.h"
+#include "sorus/ops/quantization.h"
 #include "sorus/ops/random.h"
 #include "sorus/ops/recurrent.h"
 #include "sorus/ops/reduction.h"

@@ -61,6 +61,7 @@ from sorus._modes import (
     set_grad_enabled as set_grad_enabled,
 )
 from sorus._ops import *  # noqa: F403
+from sorus._quantize import quantize as quantize
 from sorus._serialization import load as load, save as save
 from sorus._shapes import broadcast_shapes as broadcast_shapes
 from sorus._tensor import Tensor as Tensor

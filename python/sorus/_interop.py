@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 DLPACK_CPU = (1, 0)
 _PICKLE_VERSION = 1
+_QUANTIZED_PICKLE_VERSION = 2
 
 
 def is_wide_unsigned(data: Any) -> bool:
@@ -64,6 +65,8 @@ def _strides_of_a_copy(tensor: Tensor) -> tuple[int, ...]:
 
 def reduce(tensor: Tensor) -> tuple[Any, ...]:
     """Only the tensor's own elements are pickled, not the rest of its storage."""
+    if parts := _C.quantized_parts(tensor):
+        return unpickle, (_QUANTIZED_PICKLE_VERSION, type(tensor), parts), tensor.__dict__ or None
     strides = _strides_of_a_copy(tensor)
     in_memory_order = sorted(range(tensor.ndim), key=lambda dim: -strides[dim])
     data = None if tensor.is_meta else _C.to_bytes(tensor.detach().permute(in_memory_order))
@@ -73,6 +76,9 @@ def reduce(tensor: Tensor) -> tuple[Any, ...]:
 
 def unpickle(version: int, *details: Any) -> Tensor:
     """Pickles name this function, so it stays here."""
+    if version == _QUANTIZED_PICKLE_VERSION:
+        quantized: Tensor = _C.detach_as(details[0], _C.from_quantized_parts(details[1]))
+        return quantized
     if version != _PICKLE_VERSION:
         raise ValueError(f"unpickle: the tensor has format version {version}, from a newer Sorus")
     cls, dtype, shape, strides, data, requires_grad = details
@@ -92,7 +98,8 @@ def deepcopy(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
     key = ("sorus.storage", address)
     if key not in memo:
         with _C.long_lived():
-            memo[key] = whole, whole.clone()  # the original is kept, so that its address is not reused
+            # The original is kept, so that its address is not reused. Codes never change, so copies can share them.
+            memo[key] = whole, whole if tensor.is_quantized else whole.clone()
     storage = memo[key][1]
     if storage.dtype is not tensor.dtype:
         storage = storage.view(tensor.dtype)

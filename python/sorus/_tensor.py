@@ -56,7 +56,6 @@ class Tensor(_C.TensorBase):
     layout = _types.strided
     is_sparse = False
     is_nested = False
-    is_quantized = False
 
     def __new__(cls: builtins.type[_T], *args: Any, device: str | _types.device | None = None) -> _T:
         if len(args) == 1 and isinstance(args[0], Tensor):

@@ -28,11 +28,13 @@ struct Allocation {
 /// The bytes behind one or more tensors. It need not have a pointer; only a launch or a host access asks for one.
 class Storage final : public RefCounted {
  public:
+  /// From `Pending` on there is no pointer.
   enum class State : uint8_t {
-    Resident,  ///< In the pool.
-    External,  ///< Owned by the user, NumPy or another library.
-    Pending,   ///< The result of a recorded call that has not run.
-    Meta,      ///< Never has data.
+    Resident,   ///< In the pool.
+    External,   ///< Owned by the user, NumPy or another library.
+    Pending,    ///< The result of a recorded call that has not run.
+    Meta,       ///< Never has data.
+    Quantized,  ///< Has codes instead; see `dispatch/quantized.h`.
   };
 
   Storage(Device device, int64_t bytes, State state, Allocation allocation = {})
@@ -72,6 +74,8 @@ class Storage final : public RefCounted {
   std::atomic<Attachment*> uses{nullptr};
   /// The file that holds the bytes, or has held them; see `memory/swap.h`. Owned.
   std::atomic<Attachment*> backing{nullptr};
+  /// Set, before any use, in the state of that name.
+  std::unique_ptr<const Attachment> quantized;
 
  private:
   Allocation allocation_;

@@ -5,6 +5,7 @@
 #include "core/generator_impl.h"
 #include "core/scope_exit.h"
 #include "dispatch/overlap.h"
+#include "dispatch/quantized.h"
 #include "dispatch/recorder.h"
 #include "dispatch/routine.h"
 #include "memory/swap.h"
@@ -77,7 +78,7 @@ BoundCall bind(const Call& call, Ref<Prepared> prepared, TensorList outputs, boo
                   .scalars = call.scalars,
                   .creates_outputs = creates_outputs,
                   .op = thread_state.op};
-  for (const Tensor& input : call.inputs) bound.inputs.push_back(place(input));
+  for (const Tensor& input : call.inputs) bound.inputs.push_back(place(input.defined() ? decoded(input) : input));
   for (const Tensor& output : outputs) bound.outputs.push_back(place(output));
   if (call.primitive.has(kRandom)) {
     bound.generator = call.generator ? *call.generator : default_generator();
@@ -88,7 +89,7 @@ BoundCall bind(const Call& call, Ref<Prepared> prepared, TensorList outputs, boo
   return bound;
 }
 
-/// False if an operand has no pointer yet, or queued work may be using it.
+/// False if an operand has no pointer, or queued work may be using it.
 bool collect_addresses(TensorList tensors, SmallVector<void*, 8>& addresses) {
   for (const Tensor& tensor : tensors) {
     if (!tensor.defined()) {
@@ -96,7 +97,7 @@ bool collect_addresses(TensorList tensors, SmallVector<void*, 8>& addresses) {
       continue;
     }
     const Storage& storage = *impl(tensor).storage;
-    if (storage.state() == Storage::State::Pending || storage.uses.load(std::memory_order_relaxed)) return false;
+    if (storage.state() >= Storage::State::Pending || storage.uses.load(std::memory_order_relaxed)) return false;
     if (storage.backing.load(std::memory_order_relaxed)) memory::check_swap_file(storage);
     addresses.push_back(impl(tensor).address());
   }
@@ -171,6 +172,7 @@ bool needs_copy(const Call& call, const Tensor& input, TensorList outputs) {
 }
 
 void check_writable(const char* op, const Tensor& tensor) {
+  SORUS_CHECK(!impl(tensor).storage->quantized, "{}: a quantized tensor cannot be written; dequantize() it first", op);
   SORUS_CHECK(!impl(tensor).storage->read_only,
               "{}: the tensor shares the memory of a read-only array or operand; clone() it first", op);
 }
@@ -179,6 +181,8 @@ void* host_access(const char* op, const Tensor& tensor, bool write) {
   const TensorImpl& self = impl(tensor);
   const Ref<Storage> storage = self.storage;
   SORUS_CHECK_AS(NotImplementedError, storage->state() != Storage::State::Meta, "{}: a meta tensor has no data", op);
+  SORUS_CHECK_AS(TypeError, !storage->quantized,
+                 "{}: a quantized tensor's values are not in memory; dequantize() it first", op);
   if (Recorder* recorder = thread_state.recorder) recorder->before_host_access(op, tensor, write);
   SORUS_CHECK(storage->state() != Storage::State::Pending, "{}: the tensor comes from a recording that has not run",
               op);
@@ -277,7 +281,8 @@ void* host_share(const char* op, const Tensor& tensor) {
 
 Scalar Tensor::item() const {
   SORUS_CHECK(numel() == 1, "item: a tensor with {} elements cannot be converted to a number", numel());
-  return load_element(host_read("item", *this), dtype());
+  const Tensor value = decoded(*this);
+  return load_element(host_read("item", value), dtype());
 }
 
 void* Tensor::typed_data(DType expected, bool write) const {

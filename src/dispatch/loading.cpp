@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "dispatch/quantized.h"
 #include "dispatch/recorder.h"
 #include "memory/swap.h"
 #include "sorus/memory.h"
@@ -26,6 +27,7 @@ memory::LoadToSwap::LoadToSwap(std::string swap_dir)
 memory::LoadToSwap::~LoadToSwap() { loading_space = state_->outer; }
 
 void leave_in_file(const Tensor& tensor) {
+  if (const QuantizedMatrix* matrix = quantized_matrix(tensor)) return leave_in_file(matrix->codes);
   Storage& storage = *impl(tensor).storage;
   if (active_recorder() != nullptr || !memory::is_swapped(storage)) return;
   await_access(storage, Access::Update);

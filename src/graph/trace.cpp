@@ -3,16 +3,25 @@
 #include <algorithm>
 
 #include "autograd/node.h"
+#include "dispatch/quantized.h"
 
 namespace sorus::graph {
+namespace {
+
+std::pair<uint64_t, int64_t> quantized_place(const Tensor& tensor) {
+  if (!impl(tensor).storage->quantized) return {};
+  return {quantized_id(tensor), impl(tensor).offset};
+}
+
+}  // namespace
 
 Form Form::of(const Tensor& tensor) {
-  return {layout_of(tensor), tensor.device(), tensor.requires_grad(), tensor.is_leaf()};
+  return {layout_of(tensor), tensor.device(), tensor.requires_grad(), tensor.is_leaf(), quantized_place(tensor)};
 }
 
 bool Form::fits(const Tensor& tensor) const {
   return layout_of(tensor) == layout && tensor.device() == device && tensor.requires_grad() == requires_grad &&
-         (!requires_grad || tensor.is_leaf() == is_leaf);
+         (!requires_grad || tensor.is_leaf() == is_leaf) && quantized_place(tensor) == quantized;
 }
 
 uint64_t hooks_key(const Tensor& tensor) {

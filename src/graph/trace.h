@@ -23,6 +23,8 @@ struct Form {
   Device device;
   bool requires_grad = false;
   bool is_leaf = true;
+  /// A trace holds the codes of a quantized tensor, so it is for that very storage, and that offset in it.
+  std::pair<uint64_t, int64_t> quantized = {};
 
   static Form of(const Tensor& tensor);
   bool fits(const Tensor& tensor) const;

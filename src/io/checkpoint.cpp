@@ -5,6 +5,7 @@
 #include <map>
 
 #include "core/check.h"
+#include "dispatch/dispatch.h"
 #include "io/safetensors.h"
 #include "io/structure.h"
 #include "io/text.h"
@@ -12,7 +13,9 @@
 namespace sorus::io {
 namespace {
 
+/// A file gets the later version only if it needs it, so that earlier releases can read the rest.
 constexpr const char* kVersion = "1";
+constexpr const char* kQuantizedVersion = "2";
 constexpr const char* kVersionKey = "sorus.version";
 constexpr const char* kDescriptionKey = "sorus.structure";
 
@@ -57,7 +60,7 @@ class DescribedFile {
     return found->second;
   }
 
-  /// The dry run, which finds every fault of the description before a tensor is allocated.
+  /// The dry run, which finds every fault of the description before a tensor has memory.
   Tensor claim(const TensorReference& reference) {
     SORUS_CHECK(!reference.same_as || slot_of(*reference.same_as).claimed, "'{}' is tied to no earlier tensor",
                 reference.name);
@@ -66,7 +69,7 @@ class DescribedFile {
     SORUS_CHECK(!reference.requires_grad || is_floating_point(slot.entry->dtype),
                 "'{}' is {}, so it cannot require a gradient", reference.name, slot.entry->dtype);
     slot.claimed = true;
-    return {};
+    return allocate(Layout::contiguous(slot.entry->dtype, slot.entry->sizes), kMeta);
   }
 
   Tensor read(const TensorReference& reference) {
@@ -99,8 +102,9 @@ Value read_checkpoint(const Source& source, Device device) {
     return tensors;
   }
   const std::string& version = header.metadata.at(kVersionKey).as_string();
-  SORUS_CHECK(version == kVersion, "it has format version {}, and this Sorus reads only {}; upgrade Sorus", version,
-              kVersion);
+  SORUS_CHECK(version == kVersion || version == kQuantizedVersion,
+              "it has format version {}, and this Sorus reads only up to {}; upgrade Sorus", version,
+              kQuantizedVersion);
   return DescribedFile(source, header, device).load(parse_description(header.metadata.at(kDescriptionKey).as_string()));
 }
 
@@ -109,7 +113,7 @@ void save_to(const Value& value, Sink sink) {
     Flattened flat = flatten(value);
     Dict metadata = {{"format", "pt"}};  // Hugging Face's loaders look for it
     if (flat.description) {
-      metadata[kVersionKey] = kVersion;
+      metadata[kVersionKey] = flat.has_quantized ? kQuantizedVersion : kVersion;
       metadata[kDescriptionKey] = std::move(*flat.description);
     }
     write_safetensors(flat.tensors, metadata, sink);

@@ -7,6 +7,7 @@
 #include "core/element.h"
 #include "dispatch/dispatch.h"
 #include "dispatch/loading.h"
+#include "dispatch/quantized.h"
 #include "io/json.h"
 #include "memory/swap.h"
 #include "sorus/ops/copy.h"
@@ -87,7 +88,7 @@ void write_elements(const Tensor& tensor, Sink sink) {
   Tensor values = to(tensor.detach(), {.device = kCpu});
   // A bool that views other memory may hold any byte.
   if (values.dtype() == DType::Bool) values = to(view_dtype(values, DType::UInt8), DType::Bool);
-  values = contiguous(values);
+  values = decoded(contiguous(values));
   if (!shares_storage(values, tensor)) leave_in_file(tensor);
   const Storage& storage = *impl(values).storage;
   const auto* first = static_cast<const char*>(host_read("save", values));

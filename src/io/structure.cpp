@@ -7,14 +7,15 @@
 #include "core/check.h"
 #include "core/element.h"
 #include "core/tensor_impl.h"
+#include "dispatch/quantized.h"
 #include "io/json.h"
 #include "io/safetensors.h"
 
 namespace sorus::io {
 namespace {
 
-/// A dict takes three levels of JSON, and a leaf one.
-constexpr JsonLimits kDescriptionLimits = {.depth = 3 * kMaxNesting + 1, .values = 4'000'000};
+/// A dict takes three levels of JSON, and a leaf up to two.
+constexpr JsonLimits kDescriptionLimits = {.depth = 3 * kMaxNesting + 2, .values = 4'000'000};
 
 using Resolve = FunctionRef<Tensor(const TensorReference& reference)>;
 
@@ -44,7 +45,7 @@ class Flattener {
     if (names_suffice_ && is_flat(value)) return {std::move(tensors_)};
     std::string text = to_json(description);
     parse_description(text);  // never write what would be refused
-    return {std::move(tensors_), std::move(text)};
+    return {std::move(tensors_), std::move(text), has_quantized_};
   }
 
  private:
@@ -90,6 +91,8 @@ class Flattener {
 
   Value describe_tensor(const Tensor& tensor, const std::string& path) {
     SORUS_CHECK_AS(ValueError, !tensor.is_meta(), "'{}' is on the meta device, so it has no values", path);
+    if (const auto window = quantized_window(tensor); window && window->is_whole())
+      return describe_quantized(*window, path);
     std::string name = path;
     while (name == kMetadataKey || tensors_.contains(name)) name = path + "#" + std::to_string(++renamed_);
     tensors_[name] = tensor;
@@ -102,10 +105,21 @@ class Flattener {
     return reference;
   }
 
+  Value describe_quantized(const QuantizedWindow& window, const std::string& path) {
+    has_quantized_ = true;
+    names_suffice_ = false;
+    return Dict{{"quantized", window.matrix.bits},
+                {"as", std::string(name(window.matrix.dtype))},
+                {"transposed", window.transposed},
+                {"codes", describe_tensor(window.matrix.codes, path + ".codes")},
+                {"statistics", describe_tensor(window.matrix.statistics, path + ".statistics")}};
+  }
+
   Dict tensors_;
   std::map<std::vector<int64_t>, std::string> first_names_;
   int64_t renamed_ = 0;
   bool names_suffice_ = true;
+  bool has_quantized_ = false;
 };
 
 double parse_special_float(const std::string& text) {
@@ -119,6 +133,22 @@ DType parse_dtype(const std::string& text) {
     if (name(static_cast<DType>(index)) == text) return static_cast<DType>(index);
   }
   fail("Sorus has no dtype '{}'", {text});
+}
+
+Tensor resolve_tensor(const Dict& tagged, Resolve resolve) {
+  const Value* same_as = tagged.find("same_as");
+  const Value* requires_grad = tagged.find("requires_grad");
+  return resolve({.name = tagged.at("tensor").as_string(),
+                  .same_as = same_as ? std::optional(same_as->as_string()) : std::nullopt,
+                  .requires_grad = requires_grad && requires_grad->as_bool()});
+}
+
+Tensor resolve_quantized(const Dict& tagged, Resolve resolve) {
+  return make_quantized({.bits = tagged.at("quantized").as_int(),
+                         .codes = resolve_tensor(tagged.at("codes").as_dict(), resolve).detach(),
+                         .statistics = resolve_tensor(tagged.at("statistics").as_dict(), resolve).detach(),
+                         .dtype = parse_dtype(tagged.at("as").as_string())},
+                        tagged.at("transposed").as_bool());
 }
 
 List unflatten_each(const List& descriptions, Resolve resolve) {
@@ -161,11 +191,7 @@ Value unflatten(const Value& description, Resolve resolve) {
   if (const Value* text = tagged->find("int")) return checked({text->as_string()});
   if (const Value* text = tagged->find("dtype")) return parse_dtype(text->as_string());
   if (const Value* text = tagged->find("device")) return Device::parse(text->as_string());
-  const Value* same_as = tagged->find("same_as");
-  const Value* requires_grad = tagged->find("requires_grad");
-  return resolve({.name = tagged->at("tensor").as_string(),
-                  .same_as = same_as ? std::optional(same_as->as_string()) : std::nullopt,
-                  .requires_grad = requires_grad && requires_grad->as_bool()});
+  return tagged->contains("quantized") ? resolve_quantized(*tagged, resolve) : resolve_tensor(*tagged, resolve);
 }
 
 }  // namespace sorus::io

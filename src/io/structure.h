@@ -18,6 +18,7 @@ struct Flattened {
   Dict tensors;
   /// Left out for a dict of tensors that the names alone describe.
   std::optional<std::string> description;
+  bool has_quantized = false;
 };
 
 Flattened flatten(const Value& value);

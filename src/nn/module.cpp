@@ -6,7 +6,7 @@
 #include "core/check.h"
 #include "core/watcher.h"
 #include "dispatch/dispatch.h"
-#include "dispatch/loading.h"
+#include "ops/quantization.h"
 #include "sorus/autograd.h"
 #include "sorus/nn/utils.h"
 #include "sorus/ops/copy.h"
@@ -131,7 +131,13 @@ Named<Tensor> Module::state() const {
   return all;
 }
 
-Named<Tensor> Module::named_parameters() const { return tensors(Role::Parameter); }
+Named<Tensor> Module::named_parameters(bool remove_duplicate) const {
+  if (remove_duplicate) return tensors(Role::Parameter);
+  Named<Tensor> all;
+  collect("", Role::Parameter, all);
+  return all;
+}
+
 Named<Tensor> Module::named_buffers() const { return tensors({Role::Buffer, Role::TransientBuffer}); }
 std::vector<Tensor> Module::parameters() const { return without_names(named_parameters()); }
 std::vector<Tensor> Module::buffers() const { return without_names(named_buffers()); }
@@ -177,13 +183,8 @@ IncompatibleKeys Module::load_state_dict(const io::Dict& saved, bool strict) {
   if (strict) faults += list_keys("missing", keys.missing_keys) + list_keys("unexpected", keys.unexpected_keys);
   SORUS_CHECK(faults.empty(), "load_state_dict: the state does not fit the module:{}", faults);
 
-  const NoGrad no_grad;
   for (const auto& [name, target] : targets) {
-    const io::Value* value = saved.find(name);
-    if (value == nullptr) continue;
-    copy_(target, value->as_tensor());
-    put_away({target});
-    leave_in_file(value->as_tensor());
+    if (const io::Value* value = saved.find(name)) load_values(target, value->as_tensor());
   }
   return keys;
 }

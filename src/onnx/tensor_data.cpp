@@ -9,6 +9,7 @@
 #include "core/check.h"
 #include "dispatch/dispatch.h"
 #include "dispatch/loading.h"
+#include "dispatch/quantized.h"
 #include "sorus/ops/copy.h"
 
 namespace sorus::onnx {
@@ -142,7 +143,7 @@ Tensor decode(const SparseTensorProto& proto) {
 }
 
 TensorProto encode(std::string name, const Tensor& tensor) {
-  const auto values = std::make_shared<const Tensor>(contiguous(to(tensor.detach(), {.device = kCpu})));
+  const auto values = std::make_shared<const Tensor>(decoded(contiguous(to(tensor.detach(), {.device = kCpu}))));
   const char* data = static_cast<const char*>(host_read("onnx.save", *values));
   return {.name = std::move(name),
           .data_type = element_type(tensor.dtype()),

@@ -5,6 +5,7 @@
 #include "core/check.h"
 #include "core/element.h"
 #include "dispatch/dispatch.h"
+#include "dispatch/quantized.h"
 #include "ops/creation.h"
 #include "ops/promotion.h"
 #include "ops/schema/row.h"
@@ -175,7 +176,7 @@ Tensor tensor(detail::HostArray values, const TensorOptions& options) {
 
 void detail::copy_to_host(const Tensor& input, DType dtype, void* values) {
   const NoGrad no_grad;
-  const Tensor dense = contiguous(to(input, dtype));
+  const Tensor dense = decoded(contiguous(to(input, dtype)));
   const void* source = host_read("to_vector", dense);
   if (dense.numel() > 0) std::memcpy(values, source, dense.numel() * element_size(dtype));
 }

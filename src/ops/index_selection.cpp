@@ -7,6 +7,7 @@
 #include "core/check.h"
 #include "core/element.h"
 #include "dispatch/dispatch.h"
+#include "dispatch/quantized.h"
 #include "sorus/ops/copy.h"
 #include "sorus/ops/creation.h"
 #include "sorus/ops/pointwise.h"
@@ -147,6 +148,22 @@ class ScatterGradient {
   bool replaces_;
 };
 
+/// Decodes only the rows that are looked up. Undefined if the selection is anything else.
+Tensor gather_quantized_rows(const Tensor& input, const Selection& selection, TensorList indices) {
+  const std::optional<QuantizedWindow> window = quantized_window(input);
+  if (!window || window->transposed || window->columns != window->matrix.columns() || needs_grad(input) ||
+      indices.size() != 1 || !selection.is_indexed(0) || selection.walks.empty() || selection.walks.back() != 1 ||
+      selection.sizes.back() != window->columns || (indices[0].dim() > 0 && indices[0].size(-1) != 1)) {
+    return {};
+  }
+  const Tensor codes = window->codes();
+  Selection rows = selection;
+  rows.sizes.back() = codes.size(1);
+  const Tensor picked = gather_selection(codes, rows, indices);
+  const Layout matrix = Layout::contiguous(picked.dtype(), {picked.numel() / codes.size(1), codes.size(1)});
+  return decode_rows(window->matrix, alias(picked, matrix, 0));
+}
+
 }  // namespace
 
 Selection::Selection(const char* op, BadIndex bad_index) : op(op) {
@@ -172,6 +189,10 @@ Tensor gather_selection(const Tensor& input, const Selection& selection, TensorL
   checked_numel(selection.op, selection.sizes);
   const Layout layout{input.dtype(), selection.sizes,
                       strides.empty() ? contiguous_strides(selection.sizes) : Shape(strides)};
+  if (quantized_matrix(input) && layout.is_contiguous()) {
+    if (const Tensor rows = gather_quantized_rows(input, selection, indices); rows.defined())
+      return alias(rows, layout, 0);
+  }
   Tensor out = run_as({.primitive = prim::gather,
                        .attributes = selection.attributes,
                        .inputs = operands(as_table(input, selection), indices, input.device())},

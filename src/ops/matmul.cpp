@@ -6,6 +6,7 @@
 #include "dispatch/dispatch.h"
 #include "dispatch/exporter.h"
 #include "ops/autocast.h"
+#include "ops/quantization.h"
 #include "ops/schema/row.h"
 #include "sorus/ops/copy.h"
 #include "sorus/ops/linalg.h"
@@ -92,13 +93,17 @@ Tensor product(OpName name, Factor a, Factor b, const Tensor& addend, Scalar bet
   Tensor left = a.operand();
   const Tensor right = b.operand();
   prim::matmul_sizes(name.op, layout_of(left), layout_of(right), addend.defined() ? layout_of(addend) : kAbsent);
+  const bool uses_addend = addend.defined() && beta.to_bool();
+  if (const auto window = quantized_window(right);
+      window && !a.is_transposed && is_one(alpha) && !needs_grad(b.tensor)) {
+    return quantized_product(left, *window, uses_addend ? scaled(addend, beta) : Tensor());
+  }
   // Short matrices that share `b` are worth a copy that lets them be multiplied as one.
   if (left.dim() > 2 && right.dim() == 2 && left.size(-2) > 1 && left.size(-2) < 64 && !left.is_contiguous() &&
       active_exporter() == nullptr) {
     const NoGrad no_grad;
     left = contiguous(left);
   }
-  const bool uses_addend = addend.defined() && beta.to_bool();
   const bool has_scalars = !is_one(alpha) || (uses_addend && !is_one(beta));
   const Scalar scalars[] = {alpha, beta};
   Tensor result = run_one({.primitive = prim::matmul,
@@ -119,6 +124,13 @@ Tensor product(OpName name, Factor a, Factor b, const Tensor& addend, Scalar bet
 Tensor autocast_product(OpName name, const Tensor& a, Factor b, const Tensor& addend = {}, Scalar beta = 1,
                         Scalar alpha = 1) {
   if (!get_autocast()) return product(name, {a}, b, addend, beta, alpha);
+  if (quantized_matrix(b.tensor)) {  // A narrow copy of it would cost more than the product.
+    const Tensor narrow = autocast_narrow(a);
+    const auto widened = [&](const Tensor& x) {
+      return x.defined() && x.dtype() == get_autocast() ? to(x, b.tensor.dtype()) : x;
+    };
+    return to(product(name, {widened(narrow)}, b, widened(autocast_narrow(addend)), beta, alpha), narrow.dtype());
+  }
   return product(name, {autocast_narrow(a)}, {autocast_narrow(b.tensor), b.is_transposed}, autocast_narrow(addend),
                  beta, alpha);
 }

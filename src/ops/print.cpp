@@ -11,6 +11,7 @@
 #include "core/check.h"
 #include "core/element.h"
 #include "dispatch/dispatch.h"
+#include "dispatch/quantized.h"
 #include "ops/schema/row.h"
 
 namespace sorus {
@@ -151,6 +152,8 @@ std::vector<std::string> suffixes(const Tensor& tensor, const PrintOptions& opti
   if (dtype != get_default_dtype() && !(has_values && (dtype == DType::Int64 || dtype == DType::Bool))) {
     result.push_back("dtype=sorus." + std::string(name(dtype)));
   }
+  if (const QuantizedMatrix* matrix = quantized_matrix(tensor))
+    result.push_back("bits=" + std::to_string(matrix->bits));
   if (const char* node = grad_fn_name(tensor)) {
     result.push_back("grad_fn=<" + std::string(node) + ">");
   } else if (tensor.requires_grad()) {
@@ -208,7 +211,7 @@ std::string to_string(const Tensor& tensor) {
   if (tensor.is_meta()) {
     text += "...";
   } else {
-    text += tensor.numel() == 0 ? "[]" : ValuePrinter(tensor, options).print();
+    text += tensor.numel() == 0 ? "[]" : ValuePrinter(decoded(tensor), options).print();
   }
   // PyTorch counts two columns more than the values' last line has, and breaks by that.
   auto column = static_cast<int64_t>(text.size() - (text.rfind('\n') + 1)) + 2;

@@ -11,16 +11,6 @@ IntList batch_sizes(const Layout& operand) {
   return operand.dim() > 2 ? IntList(operand.sizes).drop_last(2) : IntList();
 }
 
-void infer_product(Signature& signature, const Layout& b) {
-  const Layout& a = signature.inputs.at(0);
-  const Shape sizes = matmul_sizes("matmul", a, b, signature.inputs.at(2));
-  if (signature.outputs.empty()) signature.outputs.push_back(Layout::contiguous(a.dtype, sizes));
-  const Layout& output = signature.outputs[0];
-  SORUS_CHECK(output.dtype == a.dtype && output.sizes == sizes && output.is_contiguous(),
-              "matmul: the output must be a contiguous {} tensor of shape {}", a.dtype, sizes);
-  infer_epilogue("matmul", signature);
-}
-
 void infer_matmul(Signature& signature) { infer_product(signature, signature.inputs.at(1)); }
 
 void infer_accumulate(Signature& signature) {
@@ -71,6 +61,16 @@ Shape matmul_sizes(const char* op, const Layout& a, const Layout& b, const Layou
                 sizes);
   }
   return sizes;
+}
+
+void infer_product(Signature& signature, const Layout& b) {
+  const Layout& a = signature.inputs.at(0);
+  const Shape sizes = matmul_sizes("matmul", a, b, signature.inputs.at(2));
+  if (signature.outputs.empty()) signature.outputs.push_back(Layout::contiguous(a.dtype, sizes));
+  const Layout& output = signature.outputs[0];
+  SORUS_CHECK(output.dtype == a.dtype && output.sizes == sizes && output.is_contiguous(),
+              "matmul: the output must be a contiguous {} tensor of shape {}", a.dtype, sizes);
+  infer_epilogue("matmul", signature);
 }
 
 const Primitive matmul = {"matmul", 0, infer_matmul, split_matmul};

@@ -35,4 +35,7 @@ extern const Primitive packed_matmul;
 /// The sizes of `a @ b`. Throws, naming `op`, unless the operands suit `matmul`.
 Shape matmul_sizes(const char* op, const Layout& a, const Layout& b, const Layout& addend);
 
+/// The inference of a product whose right operand stands for the matrix `b`.
+void infer_product(Signature& signature, const Layout& b);
+
 }  // namespace sorus::prim

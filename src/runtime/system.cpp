@@ -7,7 +7,7 @@
 #include <cmath>
 #include <csignal>
 #include <fstream>
-#include <vector>
+#include <set>
 
 #ifdef __linux__
 #include <sched.h>
@@ -60,11 +60,28 @@ ContainerLimits read_container_limits(const std::string& root) {
   return limits;
 }
 
+int count_physical_cores(const std::vector<int>& processors, const std::string& root) {
+  std::set<int> cores;
+  for (const int processor : processors) {
+    std::ifstream siblings(root + "/sys/devices/system/cpu/cpu" + std::to_string(processor) +
+                           "/topology/thread_siblings_list");
+    int first = 0;
+    cores.insert(siblings >> first ? first : processor);
+  }
+  return static_cast<int>(cores.size());
+}
+
 int available_cores() {
   auto cores = static_cast<int>(std::thread::hardware_concurrency());
 #ifdef __linux__
   cpu_set_t mask;
-  if (sched_getaffinity(0, sizeof(mask), &mask) == 0) cores = CPU_COUNT(&mask);
+  if (sched_getaffinity(0, sizeof(mask), &mask) == 0) {
+    std::vector<int> processors;
+    for (int processor = 0; processor < CPU_SETSIZE; ++processor) {
+      if (CPU_ISSET(processor, &mask)) processors.push_back(processor);
+    }
+    cores = count_physical_cores(processors);
+  }
 #endif
   if (const auto quota = read_container_limits().cores)
     cores = static_cast<int>(std::min<double>(cores, std::ceil(*quota)));

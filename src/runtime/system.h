@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <thread>
+#include <vector>
 
 namespace sorus {
 
@@ -18,7 +19,11 @@ struct ContainerLimits {
 /// `root` stands before /proc and /sys.
 ContainerLimits read_container_limits(const std::string& root = "");
 
-/// The cores in the affinity mask, capped by the container's quota.
+/// How many cores these processors belong to. Two threads on one core share its vector units and caches, and gain
+/// nothing.
+int count_physical_cores(const std::vector<int>& processors, const std::string& root = "");
+
+/// The physical cores in the affinity mask, capped by the container's quota.
 int available_cores();
 /// Memory and swap, capped by the container's limit.
 int64_t available_memory();

@@ -25,6 +25,30 @@ std::string names(const nn::Named<T>& named) {
   return text;
 }
 
+TEST(Quantize, KeepsTiesAndHandlesAndLoadsItsOwnState) {
+  const auto make = [] {
+    nn::Sequential model{nn::Embedding(100, 70), nn::Linear(70, 70), nn::Linear(70, 100), nn::Linear(100, 64)};
+    model.at<nn::Linear>(2).weight = model.at<nn::Embedding>(0).weight;
+    return model;
+  };
+  for (const int64_t bits : {16, 8, 4}) {
+    nn::Sequential model = make(), other = make();
+    const Tensor tokens = arange(7), exact = model(tokens), handle = model.at<nn::Linear>(2).weight;
+    quantize(model, {.bits = bits, .skip = {"3"}});
+    EXPECT_EQ(quantized_bits(handle), bits);
+    EXPECT_FALSE(quantized_bits(model.at<nn::Linear>(3).weight));
+    EXPECT_LT(amax(abs(model(tokens) - exact)).item<double>(),
+              amax(abs(exact)).item<double>() * 4 / (1 << std::min<int64_t>(bits, 9)));
+
+    quantize(other, {.bits = bits, .skip = {"3.weight"}});
+    other.load_state_dict(model.state_dict());
+    EXPECT_TRUE(equal(other(tokens), model(tokens)));
+    EXPECT_THROW(zero_(handle), Error);
+  }
+  nn::Sequential model = make();
+  EXPECT_THROW(quantize(model, {.skip = {"4"}}), ValueError);
+}
+
 TEST(Module, ListsWhatIsSharedOnceButSavesEveryName) {
   const auto block = std::make_shared<Block>();
   block->second.weight = block->first.weight;

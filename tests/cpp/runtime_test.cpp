@@ -77,6 +77,20 @@ TEST(System, ReadsTheTightestLimitsOfAContainer) {
   std::filesystem::remove_all(root);
 }
 
+TEST(System, CountsTheThreadsOfOneCoreOnce) {
+  const std::filesystem::path root =
+      std::filesystem::path(testing::TempDir()) / ("sorus-cores-" + std::to_string(getpid()));
+  for (int processor = 0; const char* siblings : {"0,2", "1,3", "0,2", "1,3", "4-5", "4-5"}) {
+    const auto folder = root / "sys/devices/system/cpu" / ("cpu" + std::to_string(processor++)) / "topology";
+    std::filesystem::create_directories(folder);
+    std::ofstream(folder / "thread_siblings_list") << siblings;
+  }
+  EXPECT_EQ(count_physical_cores({0, 1, 2, 3, 4, 5}, root), 3);
+  EXPECT_EQ(count_physical_cores({2, 3}, root), 2);
+  EXPECT_EQ(count_physical_cores({5, 6, 7}, root), 3);
+  std::filesystem::remove_all(root);
+}
+
 TEST(Stream, AReadWaitsOnlyForWhatItNeeds) {
   const Stream stream;
   const StreamGuard guard(stream);

@@ -33,6 +33,32 @@ def test_lengths(queries, keys, is_causal):
 
 
 @pytest.mark.kernels
+@pytest.mark.parametrize("queries", [1, 3, 150])
+@pytest.mark.parametrize("kind", ["bool", "float"])
+@pytest.mark.parametrize("pattern", ["window", "padding", "one key", "nothing"])
+def test_masks_that_hide_whole_blocks(queries, kind, pattern):
+    query, key = np.arange(queries)[:, None], np.arange(400)
+    visible = {
+        "window": abs(key - 2 * query - 130) < 2,
+        "padding": key < np.array([17, 256]).reshape(2, 1, 1, 1),
+        "one key": (key == 383) & (query == 0),
+        "nothing": (key < 0)[None],
+    }[pattern]
+    mask = visible if kind == "bool" else np.where(visible, 0, -np.inf).astype(np.float32)
+    check_both_kernels(
+        lambda fw, q, k, v: attention(fw, q, k, v, fw.from_numpy(mask).to(q.device)), *operands(queries, 400)
+    )
+
+
+@pytest.mark.parametrize("queries", [1, 70])
+def test_hidden_blocks_are_not_read(queries):
+    q, k, v = map(sorus.tensor, operands(queries, 400))
+    expected = attention(sorus, q, k[..., :128, :], v[..., :128, :])
+    k[..., 128:, :] = v[..., 128:, :] = np.nan
+    assert sorus.equal(attention(sorus, q, k, v, sorus.arange(400)[None] < 128), expected)
+
+
+@pytest.mark.kernels
 @pytest.mark.parametrize("queries", [2, 70])
 @pytest.mark.parametrize("kind", ["bool", "float"])
 @pytest.mark.parametrize("leading", [(), (2, 1), (1, 3)], ids=str)

@@ -229,7 +229,7 @@ def test_deepcopy_keeps_views_of_one_storage_together():
 
 
 def test_a_pickle_of_format_version_1_opens():
-    stored = pickle.loads((Path(__file__).parents[1] / "data" / "tensor_v1.pickle").read_bytes())
+    stored = pickle.loads((Path(__file__).parent / "data" / "tensor_v1.pickle").read_bytes())
     assert (stored["tensor"].tolist(), stored["tensor"].stride()) == ([[0, 3], [1, 4], [2, 5]], (1, 3))
     assert type(stored["parameter"]) is sorus.nn.Parameter
     expected = sorus.Generator().manual_seed(5)

@@ -44,7 +44,7 @@ class Module {
 
   // These include the descendants', and list what is shared only once.
   std::vector<Tensor> parameters() const;
-  Named<Tensor> named_parameters() const;
+  Named<Tensor> named_parameters(bool remove_duplicate = true) const;
   std::vector<Tensor> buffers() const;
   Named<Tensor> named_buffers() const;
   /// This module, under the empty name, and then its descendants.

@@ -69,11 +69,18 @@ class TiledAttention final : public AttentionKernel {
     const int64_t seen = shape_.is_causal ? std::min(shape_.keys, first + count) : shape_.keys;
     for (int64_t key = 0; key < seen; key += kKeyTile) {
       const int64_t length = std::min(kKeyTile, seen - key);
-      const auto keys = key_.gather(launch.input(1) + key_.offset(head, key), length, shape_.features, share + keys_);
-      const auto values =
-          value_.gather(launch.input(2) + value_.offset(head, key), length, shape_.value_features, share + values_);
+      Block<const float> keys, values;
       for (int64_t offset = 0; offset < count; offset += kQueryTile) {
         const ScoreTile tile = {head, key, length, first + offset, std::min(kQueryTile, count - offset)};
+        if (is_masked(launch, tile)) {
+          if (key == 0) std::fill_n(running(share, offset).mixed, shape_.value_features * kQueryTile, 0.0F);
+          continue;
+        }
+        if (values.data == nullptr) {
+          keys = key_.gather(launch.input(1) + key_.offset(head, key), length, shape_.features, share + keys_);
+          values =
+              value_.gather(launch.input(2) + value_.offset(head, key), length, shape_.value_features, share + values_);
+        }
         for_each_visible(tile, [&](const ScoreTile& part) {
           const Running state = running(share, offset, part.skipped);
           compute_scores(launch, part, keys.at(part.first_key - key, 0), state.queries, share + scores_);
@@ -135,7 +142,7 @@ class FewQueryAttention final : public AttentionKernel {
   explicit FewQueryAttention(const Signature& signature)
       : AttentionKernel(signature, true),
         result_(shape_.per_query(signature.outputs[0])),
-        dots_(gemm_.dots_for(key_.rows().dots_dtype())),
+        dots_(key_.rows().dots()),
         seen_(shape_.is_causal ? std::min(shape_.keys, shape_.queries) : shape_.keys),
         score_stride_(round_up(seen_, 16)) {
     const int64_t width = std::max(shape_.features, shape_.value_features);
@@ -151,45 +158,59 @@ class FewQueryAttention final : public AttentionKernel {
   void launch(const Launch& launch) const override {
     run_tasks(launch, [&](int64_t head, float* share) {
       const Block<float> scores = {share + scores_, score_stride_};
-      score(launch, head, scores, share);
+      const int64_t seen = keys_seen(launch, head);
+      score(launch, head, seen, scores, share);
       for (int64_t query = 0; query < shape_.queries; ++query) {
         float* row = scores.at(query, 0).data;
-        if (shape_.is_causal) std::fill(row + std::min(query + 1, seen_), row + seen_, -INFINITY);
-        steps_.softmax_row(row, seen_);
+        if (shape_.is_causal) std::fill(row + std::min(query + 1, seen), row + seen, -INFINITY);
+        steps_.softmax_row(row, seen);
       }
-      mix(launch, head, scores, share);
+      mix(launch, head, seen, scores, share);
     });
   }
 
  private:
-  void score(const Launch& launch, int64_t head, Block<float> scores, float* share) const {
+  /// Leaves out the masked keys at the end, such as the unused part of a cache.
+  int64_t keys_seen(const Launch& launch, int64_t head) const {
+    int64_t end = seen_;
+    for (const int64_t unit : {kKeyTile, int64_t{16}}) {
+      while (end > unit) {
+        const int64_t first = (end - 1) / unit * unit;
+        if (!is_masked(launch, {head, first, end - first, 0, shape_.queries})) break;
+        end = first;
+      }
+    }
+    return end;
+  }
+
+  void score(const Launch& launch, int64_t head, int64_t seen, Block<float> scores, float* share) const {
     const int64_t features = shape_.features;
     const Block<float> queries = {share + rows_, features};
     gemm_.combine(shape_.queries, features, static_cast<float>(launch.scalars[0].to_double()),
                   query_.rows().view(launch.input(0) + query_.offset(head, 0), shape_.queries, features, queries), 0,
                   {}, queries);
     if (has_mask_) {
-      mask_.rows().read(launch.input(3) + mask_.offset(head, 0), shape_.queries, seen_, scores);
+      mask_.rows().read(launch.input(3) + mask_.offset(head, 0), shape_.queries, seen, scores);
       if (is_bool_mask_) steps_.mask_to_bias(scores.data, shape_.queries * scores.stride);
     }
-    for (int64_t key = 0; key < seen_; key += kKeyTile) {
-      const int64_t length = std::min(kKeyTile, seen_ - key);
+    for (int64_t key = 0; key < seen; key += kKeyTile) {
+      const int64_t length = std::min(kKeyTile, seen - key);
       const char* keys = launch.input(1) + key_.offset(head, key);
       dots_({.rows = shape_.queries,
              .columns = length,
              .depth = features,
              .a = {queries.data, features, 1},
-             .b = key_.rows().view_for_dots(keys, length, features, {share + converted_, features}),
+             .b = key_.rows().view_as_stored(keys, length, features, {share + converted_, features}),
              .c = scores.at(0, key),
              .addend = has_mask_ ? scores.at(0, key) : Block<float>()});
     }
   }
 
-  void mix(const Launch& launch, int64_t head, Block<const float> weights, float* share) const {
+  void mix(const Launch& launch, int64_t head, int64_t seen, Block<const float> weights, float* share) const {
     const int64_t features = shape_.value_features;
     const Block<float> mixed = {share + rows_, features};
-    for (int64_t key = 0; key < seen_; key += kKeyTile) {
-      const int64_t length = std::min(kKeyTile, seen_ - key);
+    for (int64_t key = 0; key < seen; key += kKeyTile) {
+      const int64_t length = std::min(kKeyTile, seen - key);
       const char* values = launch.input(2) + value_.offset(head, key);
       gemm_.multiply({.rows = shape_.queries,
                       .columns = features,

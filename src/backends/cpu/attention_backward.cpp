@@ -87,8 +87,12 @@ class AttentionBackward final : public AttentionKernel {
         const int64_t count = std::min(kQueryTile, shape_.queries - first);
         read_tile(launch, head, first, count, rows, share);
         for (int64_t key = 0; key < keys; key += kKeyTile) {
-          for_each_visible({head, key, std::min(kKeyTile, keys - key), first, count},
-                           [&](const ScoreTile& part) { differentiate_tile(launch, part, rows, share); });
+          const ScoreTile tile = {head, key, std::min(kKeyTile, keys - key), first, count};
+          if (!is_masked(launch, tile)) {
+            for_each_visible(tile, [&](const ScoreTile& part) { differentiate_tile(launch, part, rows, share); });
+          } else if (key == 0) {
+            std::fill_n(share + at_.query_grads, shape_.features * kQueryTile, 0.0F);
+          }
         }
         const Block<float> query_grads = {share + at_.query_grads, kQueryTile};
         gemm_.combine(shape_.features, count, scale, query_grads, 0, {}, query_grads);
@@ -114,14 +118,13 @@ class AttentionBackward final : public AttentionKernel {
     statistics_.read_transposed(launch.input(5) + statistics_.offset(head, first), {statistics, 2, count});
     const Block<const float> results =
         result_.gather(launch.input(4) + result_.offset(head, first), count, width, share + at_.grad_columns);
-    const auto dots = gemm_.dots_for(DType::Float32);
     for (int64_t i = 0; i < count; ++i) {
-      dots({.rows = 1,
-            .columns = 1,
-            .depth = width,
-            .a = {results.at(i, 0).data, 0, 1},
-            .b = rows.grads.at(i, 0),
-            .c = {statistics + 2 * kQueryTile + i}});
+      gemm_.dots({.rows = 1,
+                  .columns = 1,
+                  .depth = width,
+                  .a = {results.at(i, 0).data, 0, 1},
+                  .b = rows.grads.at(i, 0),
+                  .c = {statistics + 2 * kQueryTile + i}});
     }
     gemm_.transpose(count, width, rows.grads, {share + at_.grad_columns, kQueryTile});
   }

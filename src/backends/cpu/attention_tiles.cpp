@@ -1,5 +1,7 @@
 #include "backends/cpu/attention_tiles.h"
 
+#include <cmath>
+
 #include "backends/cpu/gemm_plan.h"
 #include "primitives/attention.h"
 #include "runtime/parallel.h"
@@ -103,6 +105,21 @@ void AttentionKernel::for_each_visible(const ScoreTile& tile, FunctionRef<void(c
     visit({tile.head, tile.first_key, middle - tile.first_key, tile.first_query, tile.queries});
   }
   if (middle < end) visit({tile.head, middle, end - middle, tile.first_query + kHalf, tile.queries - kHalf, kHalf});
+}
+
+bool AttentionKernel::is_masked(const Launch& launch, const ScoreTile& tile) const {
+  if (!has_mask_) return false;
+  const float hidden = is_bool_mask_ ? 0 : -INFINITY;
+  // Later queries usually see more.
+  for (int64_t query = mask_.rows().layout().row_stride == 0 ? 0 : tile.queries - 1; query >= 0; --query) {
+    float row[kKeyTile];
+    mask_.rows().read(launch.input(3) + mask_.offset(tile.head, tile.first_query + query, tile.first_key), 1, tile.keys,
+                      {row, kKeyTile});
+    int seen = 0;
+    for (int64_t key = 0; key < tile.keys; ++key) seen += row[key] != hidden;
+    if (seen > 0) return false;
+  }
+  return true;
 }
 
 void AttentionKernel::read_queries(const Launch& launch, int64_t head, int64_t first, QueryColumns target) const {

@@ -74,6 +74,8 @@ class AttentionKernel : public Kernel {
 
   /// Visits the parts of `tile` that causality does not hide, in the order of their keys.
   void for_each_visible(const ScoreTile& tile, FunctionRef<void(const ScoreTile& part)> visit) const;
+  /// Whether the mask hides the whole tile. It reads only until it finds a key that is seen.
+  bool is_masked(const Launch& launch, const ScoreTile& tile) const;
   /// Reads a tile's queries into the columns of `target`, and scales them.
   void read_queries(const Launch& launch, int64_t head, int64_t first, QueryColumns target) const;
   /// Fills `scores`, masks included. `keys` and `queries` start at the tile's first.

@@ -93,14 +93,15 @@ class Gemm final : public Kernel {
   static PackedTag& packed_tag(T* share) { return *reinterpret_cast<PackedTag*>(share); }
 
   typename GemmKernels<T>::Product choose_kernel() const {
-    if (by_dots()) return kernels_.dots_for(b_.dots_dtype());
+    if (by_dots()) return b_.dots();
+    if (plan_.widens_b) return b_.stream();
     return plan_.method == GemmMethod::Streamed ? kernels_.stream : kernels_.multiply;
   }
 
   void lay_out_workspace() {
     const GemmProblem& p = plan_.problem;
-    const bool packs_b =
-        plan_.method == GemmMethod::Packed || (by_dots() ? b_.layout().column_stride != 1 : !b_.is_block());
+    const bool packs_b = plan_.method == GemmMethod::Packed ||
+                         (by_dots() ? b_.layout().column_stride != 1 : !b_.is_block() && !plan_.widens_b);
     const int64_t band = std::min(kBandRows, p.rows);
     const int64_t width = round_up(plan_.most_columns(), by_dots() ? 1 : kernels_.panel_columns);
     keeps_packed_ = plan_.method == GemmMethod::Packed && plan_.one_pass() && plan_.tasks() > plan_.threads;
@@ -225,6 +226,10 @@ class Gemm final : public Kernel {
 
   void fetch_b(const char* source, BlockProduct<T>& product, T* share) const {
     T* packed = share + packed_b_;
+    if (plan_.widens_b) {
+      product.b = b_.view_as_stored(source, product.depth, product.columns, {});
+      return;
+    }
     if (plan_.method == GemmMethod::InPlace || plan_.method == GemmMethod::Streamed) {
       product.b = b_.view(source, product.depth, product.columns, {packed, width_stride_});
       return;
@@ -235,7 +240,7 @@ class Gemm final : public Kernel {
       return;
     }
     if (by_dots()) {
-      product.b = b_.view_for_dots(source, product.columns, product.depth, {packed, depth_stride_});
+      product.b = b_.view_as_stored(source, product.columns, product.depth, {packed, depth_stride_});
       return;
     }
     const PackedTag tag = {source, product.depth, product.columns};

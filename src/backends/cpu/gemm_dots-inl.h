@@ -7,12 +7,10 @@
 #endif
 
 #include <array>
-#include <cstring>
 #include <utility>
 
 #include "backends/cpu/gemm_kernels.h"
-#include "backends/cpu/gemm_vectors-inl.h"
-#include "core/element.h"
+#include "backends/cpu/gemm_readers-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sorus::cpu::HWY_NAMESPACE::gemm {
@@ -44,37 +42,25 @@ inline constexpr int kDotColumns = 3;
 template <class B>
 constexpr int kDotRows = kHas32Registers && std::is_same_v<B, float> ? 8 : 4;
 
-/// Loads elements of `B`, which is `T` or a narrow float.
-template <class T, bool kPartial, class B>
-HWY_INLINE Vec<T> load_as(const B* source, int64_t count) {
-  if constexpr (std::is_same_v<T, B>) {
-    return load<kPartial>(source, count);
-  } else if constexpr (kPartial) {
-    B lanes[kLanes<T>] = {};
-    std::memcpy(lanes, source, count * sizeof(B));
-    return load_as<T, false>(lanes, count);
-  } else if constexpr (HWY_TARGET >= HWY_EMU128) {  // The emulated conversion loses infinities and NaN.
-    T lanes[kLanes<T>];
-    for (int i = 0; i < kLanes<T>; ++i) lanes[i] = source[i];
-    return hn::LoadU(Tag<T>(), lanes);
-  } else {
-    using Narrow = std::conditional_t<std::is_same_v<B, Float16>, hwy::float16_t, hwy::bfloat16_t>;
-    const auto bits = hn::LoadU(hn::Rebind<uint16_t, Tag<T>>(), &source->bits);
-    return hn::PromoteTo(Tag<T>(), hn::BitCast(hn::Rebind<Narrow, Tag<T>>(), bits));
-  }
-}
+/// The numbers that a step takes from each column: a vector, or a block of codes.
+template <class T, class B>
+constexpr int kDotStep = HWY_MAX(kLanes<T>, kNumbers<B>);
 
+/// `b` is at the step, and `at` is its place in `a`.
 template <class T, int kRows, int kColumns, bool kPartial, class B>
 HWY_INLINE void dot_step(Block<const T> a, Block<const B> b, int64_t next, int64_t at, int64_t count, Vec<T>* sums) {
-  Vec<T> columns[kColumns];
-  SORUS_UNROLL for (int j = 0; j < kColumns; ++j) {
-    columns[j] = load_as<T, kPartial>(b.data + j * b.stride + at, count);
-    prefetch(b.data + j * b.stride + at, next);
-  }
-  SORUS_UNROLL for (int r = 0; r < kRows; ++r) {
-    const Vec<T> row = load<kPartial>(a.data + r * a.stride + at, count);
+  SORUS_UNROLL for (int j = 0; j < kColumns; ++j) prefetch(b.data + j * b.stride, next);
+  SORUS_UNROLL_BLOCK for (int v = 0; v < kDotStep<T, B> / kLanes<T>; ++v) {
+    const int64_t left = HWY_MAX(0, count - v * kLanes<T>);
+    Vec<T> columns[kColumns];
     SORUS_UNROLL for (int j = 0; j < kColumns; ++j) {
-      sums[r * kColumns + j] = hn::MulAdd(row, columns[j], sums[r * kColumns + j]);
+      columns[j] = Reader<T, B>{b.data + j * b.stride}.template vector<kPartial>(v, left);
+    }
+    SORUS_UNROLL for (int r = 0; r < kRows; ++r) {
+      const Vec<T> row = load<kPartial>(a.data + r * a.stride + at + v * kLanes<T>, left);
+      SORUS_UNROLL for (int j = 0; j < kColumns; ++j) {
+        sums[r * kColumns + j] = hn::MulAdd(row, columns[j], sums[r * kColumns + j]);
+      }
     }
   }
 }
@@ -87,16 +73,18 @@ void dot_tiles(const BlockProduct<T>& product, int64_t row, int64_t column, int6
   const Block<const T> a = {product.a.data + row * product.a.row_stride, product.a.row_stride};
   // The column to fetch meanwhile is at least 16 lines ahead. With AVX2, columns that follow one another without a gap
   // arrive sooner from a shorter distance.
-  const bool is_near = HWY_TARGET == HWY_AVX2 && product.b.stride == depth;
-  const int64_t next = is_near ? 8 * kLineElements<B> : product.b.stride * (1 + 16 * kLineElements<B> / (depth + 1));
+  constexpr int64_t kLine = 64 * kNumbers<B> / sizeof(B), kStep = kDotStep<T, B>;
+  const int64_t stride = stride_in<B>(product.b.stride);
+  const bool is_near = HWY_TARGET == HWY_AVX2 && stride == (depth + kNumbers<B> - 1) / kNumbers<B>;
+  const int64_t next = is_near ? 8 * kLine / kNumbers<B> : stride * (1 + 16 * kLine / (depth + 1));
   for (; column < end; ++column) {
-    const Block<const B> b = {reinterpret_cast<const B*>(product.b.data) + column * product.b.stride,
-                              spread * product.b.stride};
+    Block<const B> b = {reinterpret_cast<const B*>(product.b.data) + column * stride, spread * stride};
     Vec<T> lanes[kCount];
     SORUS_UNROLL for (int i = 0; i < kCount; ++i) lanes[i] = hn::Zero(Tag<T>());
     int64_t done = 0;
-    for (; done + kLanes<T> <= depth; done += kLanes<T>)
+    for (; done + kStep <= depth; done += kStep, b.data += kStep / kNumbers<B>) {
       dot_step<T, kRows, kColumns, false>(a, b, next, done, 0, lanes);
+    }
     if (done < depth) dot_step<T, kRows, kColumns, true>(a, b, next, done, depth - done, lanes);
 
     T sums[kCount + kLanes<T>];

@@ -5,7 +5,6 @@
 #include <cstdint>
 
 #include "backends/cpu/gemm_lookahead.h"
-#include "sorus/dtype.h"
 
 namespace sorus::cpu {
 
@@ -59,8 +58,8 @@ struct GemmKernels {
   /// `multiply` for few rows and a shallow block of an unpacked `b`. It fetches the block below as it goes.
   Product stream;
   /// The same product as dot products, for few rows: `b` is given transposed, and `a`'s column stride is 1. It reads
-  /// `b` once, and takes its elements to be of dtype `stored`: `T`'s, or beside float a narrow one.
-  Product (*dots_for)(DType stored);
+  /// `b` once.
+  Product dots;
 
   /// `rows` and `columns` are the source's.
   void (*transpose)(int64_t rows, int64_t columns, Block<const T> source, Block<T> target);

@@ -228,21 +228,12 @@ void combine(int64_t rows, int64_t columns, T alpha, Block<const T> x, T beta, B
 }
 
 template <class T>
-typename GemmKernels<T>::Product dots_for([[maybe_unused]] DType stored) {
-  if constexpr (std::is_same_v<T, float>) {
-    if (stored == DType::BFloat16) return dots<T, BFloat16>;
-    if (stored == DType::Float16) return dots<T, Float16>;
-  }
-  return dots<T>;
-}
-
-template <class T>
 constexpr GemmKernels<T> kKernels = {.lanes = kLanes<T>,
                                      .strip_rows = kStripRows,
                                      .panel_columns = kPanelVectors * kLanes<T>,
                                      .multiply = multiply<T>,
                                      .stream = stream<T>,
-                                     .dots_for = dots_for<T>,
+                                     .dots = dots<T>,
                                      .transpose = transpose<T>,
                                      .combine = combine<T>};
 

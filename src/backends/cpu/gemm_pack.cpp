@@ -2,7 +2,13 @@
 
 #include <algorithm>
 
+#include "backends/cpu/gemm_narrow.h"
+
 namespace sorus::cpu {
+
+MatrixLayout MatrixLayout::of_codes(const Layout& codes, int64_t bits) {
+  return {codes.dtype, codes.sizes[0] == 1 ? codes.sizes[1] : codes.strides[0], 1, bits == 16 ? 0 : bits};
+}
 
 MatrixStack MatrixStack::of(const Layout& layout, IntList batch) {
   const Layout leading = {.sizes = IntList(layout.sizes).drop_last(2), .strides = IntList(layout.strides).drop_last(2)};
@@ -15,14 +21,15 @@ template <class T>
 MatrixAccess<T>::MatrixAccess(const MatrixLayout& layout)
     : kernels_(gemm_kernels<T>()),
       layout_(layout),
-      widen_(converter(layout.dtype, dtype_of<T>())),
+      widen_(layout.bits != 0 ? narrow_kernels(layout.dtype, layout.bits).decode
+                              : converter(layout.dtype, dtype_of<T>())),
       narrow_(converter(dtype_of<T>(), layout.dtype)) {}
 
 template <class T>
 void MatrixAccess<T>::read(const char* source, int64_t rows, int64_t columns, Block<T> target) const {
   if (is_block()) {
     kernels_.combine(rows, columns, 1, {reinterpret_cast<const T*>(source), layout_.row_stride}, 0, {}, target);
-  } else if (layout_.row_stride == 1 && layout_.column_stride != 1 && rows > 1) {
+  } else if (layout_.row_stride == 1 && layout_.column_stride != 1 && (rows > 1 || layout_.bits != 0)) {
     read_column_major(source, rows, columns, target);
   } else {
     for (int64_t row = 0; row < rows; ++row) {
@@ -57,6 +64,22 @@ Block<const T> MatrixAccess<T>::view(const char* source, int64_t rows, int64_t c
   if (is_block()) return {reinterpret_cast<const T*>(source), layout_.row_stride};
   read(source, rows, columns, buffer);
   return buffer;
+}
+
+template <class T>
+typename GemmKernels<T>::Product MatrixAccess<T>::dots() const {
+  if constexpr (std::is_same_v<T, float>) {
+    if (layout_.is_narrow() && layout_.column_stride == 1) return narrow_kernels(layout_.dtype, layout_.bits).dots;
+  }
+  return kernels_.dots;
+}
+
+template <class T>
+typename GemmKernels<T>::Product MatrixAccess<T>::stream() const {
+  if constexpr (std::is_same_v<T, float>) {
+    if (layout_.is_narrow() && layout_.column_stride == 1) return narrow_kernels(layout_.dtype, layout_.bits).stream;
+  }
+  return kernels_.stream;
 }
 
 template <class T>

@@ -6,6 +6,7 @@
 #include "backends/cpu/convert.h"
 #include "backends/cpu/gemm_kernels.h"
 #include "core/layout.h"
+#include "primitives/quantized.h"
 
 namespace sorus::cpu {
 
@@ -14,10 +15,21 @@ struct MatrixLayout {
   DType dtype = DType::Float32;
   int64_t row_stride = 0;
   int64_t column_stride = 0;
+  /// 8 or 4 if blocks of codes run along the dimension of stride 1. The other stride is then in bytes, and what is read
+  /// must start at a block.
+  int64_t bits = 0;
 
-  MatrixLayout transposed() const { return {dtype, column_stride, row_stride}; }
+  /// For the codes of a quantized matrix.
+  static MatrixLayout of_codes(const Layout& codes, int64_t bits);
+
+  MatrixLayout transposed() const { return {dtype, column_stride, row_stride, bits}; }
+  bool is_narrow() const { return bits != 0 || dtype == DType::Float16 || dtype == DType::BFloat16; }
   /// In bytes.
   int64_t offset(int64_t row, int64_t column) const {
+    if (bits != 0) [[unlikely]] {
+      const int64_t blocks = ceil_div(row_stride == 1 ? row : column, prim::kBlockCodes);
+      return blocks * prim::block_bytes(bits) + (row_stride == 1 ? column * column_stride : row * row_stride);
+    }
     return (row * row_stride + column * column_stride) * element_size(dtype);
   }
 };
@@ -61,9 +73,10 @@ class MatrixAccess {
   void read(const char* source, int64_t rows, int64_t columns, Block<T> target) const;
   /// The block where it lies if possible, and otherwise read into `buffer`.
   Block<const T> view(const char* source, int64_t rows, int64_t columns, Block<T> buffer) const;
-  /// The dtype for `dots_for`, and the `b` for that kernel. Contiguous rows stay where they lie, in any dtype.
-  DType dots_dtype() const { return layout_.column_stride == 1 ? layout_.dtype : dtype_of<T>(); }
-  Block<const T> view_for_dots(const char* source, int64_t rows, int64_t columns, Block<T> buffer) const {
+  /// Kernels, and the `b` for them. Contiguous rows stay where they lie, in any format.
+  typename GemmKernels<T>::Product dots() const;
+  typename GemmKernels<T>::Product stream() const;
+  Block<const T> view_as_stored(const char* source, int64_t rows, int64_t columns, Block<T> buffer) const {
     if (layout_.column_stride == 1) return {reinterpret_cast<const T*>(source), layout_.row_stride};
     return view(source, rows, columns, buffer);
   }

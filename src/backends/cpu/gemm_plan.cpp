@@ -37,6 +37,8 @@ constexpr int64_t kCachedBytes = 512 << 10;
 /// The most rows for which `b` stays unpacked, when it is cached and when it is not.
 constexpr int64_t kCachedRows = 64;
 constexpr int64_t kStreamedRows = 32;
+/// The most rows for which widening a narrow `b` anew for each strip costs less than a pass through a buffer.
+constexpr int64_t kWidenedRows = 4;
 /// The most lines of a column-major `a` that stay cached whatever their distance.
 constexpr int64_t kScatteredLines = 64;
 
@@ -60,8 +62,8 @@ int64_t block_bytes() {
 }
 
 /// The length of a piece when `total` is cut into equal ones of at most about `most`.
-int64_t even_piece(int64_t total, int64_t most) {
-  return std::min(total, round_up(ceil_div(total, ceil_div(total, most)), 16));
+int64_t even_piece(int64_t total, int64_t most, int64_t unit = 16) {
+  return std::min(total, round_up(ceil_div(total, ceil_div(total, most)), unit));
 }
 
 int64_t block_start(int64_t block, int64_t blocks, int64_t total, int64_t unit) {
@@ -149,6 +151,10 @@ class Planner {
     const bool is_tiny = bytes <= kTinyBytes && p.b.matrix.row_stride % tile_.lanes == 0;
     if (p.is_b_packed) {
       plan_.method = GemmMethod::Prepacked;
+    } else if (p.b.matrix.column_stride == 1 && p.b.matrix.is_narrow() && p.rows <= kWidenedRows &&
+               p.columns >= prim::kBlockCodes) {
+      plan_.method = GemmMethod::Streamed;
+      plan_.widens_b = true;
     } else if (p.b.matrix.column_stride == 1 && !is_small && p.rows <= kStreamedRows && p.columns > tile_.columns) {
       plan_.method = GemmMethod::Streamed;
     } else {
@@ -170,12 +176,14 @@ class Planner {
     const int64_t parts = results * p.batches <= kFewResults ? std::min(p.depth / least_depth, kMostParts) : 1;
     // An even number suits the usual thread counts.
     const int64_t depth = std::max<int64_t>(p.depth, 1);
-    plan_.part_depth = parts < 2 ? depth : round_up(ceil_div(depth, parts / 2 * 2), 16);
+    const bool has_blocks = p.a.matrix.bits != 0 || (p.b.matrix.bits != 0 && p.b.matrix.row_stride == 1);
+    const int64_t unit = has_blocks ? prim::kBlockCodes : 16;
+    plan_.part_depth = parts < 2 ? depth : round_up(ceil_div(depth, parts / 2 * 2), unit);
     if (p.is_b_packed) {
       plan_.block_depth = PackedMatrix(depth, p.columns).block_depth;
       plan_.part_depth = std::min(depth, round_up(plan_.part_depth, plan_.block_depth));
     } else {
-      plan_.block_depth = even_piece(plan_.part_depth, depth_limit());
+      plan_.block_depth = even_piece(plan_.part_depth, depth_limit(), unit);
     }
     plan_.parts = ceil_div(depth, plan_.part_depth);
   }
@@ -201,7 +209,8 @@ class Planner {
     if (plan_.method == GemmMethod::Packed) return std::min(room / plan_.block_depth, by_results);
     // The next block arrives while this one is in use.
     if (p.is_b_packed) return std::min(room / 2 / plan_.block_depth, by_results);
-    if (streams() && !is_block(p.b.matrix)) return std::min(room / 2 / plan_.block_depth, by_results);
+    if (streams() && !is_block(p.b.matrix) && !plan_.widens_b)
+      return std::min(room / 2 / plan_.block_depth, by_results);
     const bool packs = plan_.method == GemmMethod::Dots && p.b.matrix.row_stride != 1;
     return packs ? room / 16 / plan_.block_depth : by_results;
   }
@@ -233,6 +242,9 @@ class Planner {
     plan_.threads = threads_for_cycles(cycles() * p.batches);
     plan_.row_unit = row_unit();
     plan_.column_unit = plan_.method == GemmMethod::Dots ? kDotColumnUnit : tile_.columns;
+    if (plan_.widens_b || (p.b.matrix.bits != 0 && p.b.matrix.column_stride == 1)) {
+      plan_.column_unit = std::lcm(plan_.column_unit, prim::kBlockCodes);
+    }
     const int64_t row_units = ceil_div(p.rows, plan_.row_unit);
     const int64_t column_units = ceil_div(p.columns, plan_.column_unit);
     const int64_t least_rows = plan_.staged && !plan_.one_pass() ? ceil_div(p.rows, kStagedRows) : 1;
@@ -263,6 +275,7 @@ class Planner {
 
 /// The stride of a dimension of size 1 means nothing, so it is set to what suits the kernels best.
 void simplify(MatrixLayout& matrix, int64_t rows, int64_t columns) {
+  if (matrix.bits != 0) return;
   if (rows == 1) matrix.row_stride = 1;
   if (columns == 1) matrix.column_stride = 1;
 }
@@ -326,7 +339,8 @@ GemmPlan plan_gemm(const GemmProblem& given, const GemmTile& tile) {
   simplify(problem.c, problem.rows, problem.columns);
 
   Planner best(problem, tile, false, false);
-  if (problem.is_b_packed) return best.finish();
+  // The other methods would cut blocks of codes that run along the columns.
+  if (problem.is_b_packed || (problem.b.matrix.bits != 0 && problem.b.matrix.column_stride == 1)) return best.finish();
   const auto consider = [&](bool swapped, bool by_dots) {
     Planner other(problem, tile, swapped, by_dots);
     if (other.cycles() < best.cycles()) best = std::move(other);

@@ -85,6 +85,8 @@ struct GemmPlan {
   bool swapped;
   GemmMethod method;
   bool pack_a;
+  /// Whether a streamed `b` is narrow and is widened by the kernel. For more rows that is done once, into a buffer.
+  bool widens_b;
   /// Whether sums gather in a buffer, because `c` or the addend needs more than `BlockProduct` can do.
   bool staged;
   /// Whether the blocks that are packed, or were, are fetched during the work on the blocks before them.

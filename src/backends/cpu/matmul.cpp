@@ -148,6 +148,16 @@ KernelPtr prepare_packed(const Signature& signature) {
   return prepare_gemm(problem, EpilogueLoop(signature));
 }
 
+KernelPtr prepare_quantized(const Signature& signature) {
+  const auto [bits, columns, transposed] = signature.attributes.as<prim::QuantizedAttributes>();
+  const int64_t rows = signature.inputs[1].sizes[0];
+  const Layout b = Layout::contiguous(DType::Float32, transposed != 0 ? Shape{columns, rows} : Shape{rows, columns});
+  GemmProblem problem = describe(signature, b, signature.inputs[2], false);
+  const MatrixLayout codes = MatrixLayout::of_codes(signature.inputs[1], bits);
+  problem.b.matrix = transposed != 0 ? codes.transposed() : codes;
+  return prepare_gemm(problem, EpilogueLoop(signature));
+}
+
 /// The columns that only round up the width are never read, and stay unwritten.
 KernelPtr prepare_pack(const Signature& signature) {
   constexpr int64_t kUnit = prim::kPackedColumnUnit;
@@ -172,6 +182,7 @@ KernelPtr prepare_pack(const Signature& signature) {
 const Registration kMatmul(prim::matmul, prepare_matmul);
 const Registration kAccumulate(prim::matmul_accumulate, prepare_accumulate);
 const Registration kPackedMatmul(prim::packed_matmul, prepare_packed);
+const Registration kQuantizedMatmul(prim::quantized_matmul, prepare_quantized);
 const Registration kPackMatrix(prim::pack_matrix, prepare_pack);
 
 }  // namespace

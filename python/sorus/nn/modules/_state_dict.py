@@ -37,18 +37,19 @@ def load_tensor(module: Module, name: str, key: str, source: object, assign: boo
     if source.shape != target.shape:
         return f"size mismatch for {key}: {tuple(source.shape)} in the state dict, {tuple(target.shape)} in the model"
     if assign:
-        setattr(module, name, Parameter(source, target.requires_grad) if isinstance(target, Parameter) else source)
+        trains = target.requires_grad and not source.is_quantized
+        setattr(module, name, Parameter(source, trains) if isinstance(target, Parameter) else source)
     elif target.is_meta != source.is_meta:
         side, fix = ("model", "pass assign=True") if target.is_meta else ("state dict", "load real weights")
         return f'"{key}" is on the meta device in the {side}, so nothing can be copied: {fix}'
     else:
-        with sorus.no_grad():
-            target.copy_(source)
-        sorus._C.note_loaded(target, source)
+        sorus._C.load_values(target, source)
     return None
 
 
 def _same_elements(a: Tensor, b: Tensor) -> bool:
+    if (ours := sorus._C.quantized_parts(a)) and (theirs := sorus._C.quantized_parts(b)):
+        return ours[3:] == theirs[3:] and all(map(_same_elements, ours[1:3], theirs[1:3]))
     return (a.dtype, a.device) == (b.dtype, b.device) and (a.is_meta or sorus.equal(a, b))
 
 

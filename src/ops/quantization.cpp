@@ -1,0 +1,134 @@
+#include "ops/quantization.h"
+
+#include "autograd/tape.h"
+#include "core/check.h"
+#include "dispatch/dispatch.h"
+#include "dispatch/loading.h"
+#include "dispatch/recorder.h"
+#include "ops/schema/row.h"
+#include "primitives/quantized.h"
+#include "sorus/autocast.h"
+#include "sorus/ops/copy.h"
+#include "sorus/ops/creation.h"
+#include "sorus/ops/linalg.h"
+#include "sorus/ops/pointwise.h"
+#include "sorus/ops/quantization.h"
+#include "sorus/ops/reduction.h"
+#include "sorus/ops/shape.h"
+#include "sorus/ops/sort.h"
+#include "sorus/ops/view.h"
+
+namespace sorus {
+namespace {
+
+/// A column's centre is its median. Its spread is its mean share of the rows' distances from the centres, so that a
+/// few huge rows decide neither.
+std::pair<Tensor, Tensor> centres_and_spreads(const Tensor& matrix) {
+  constexpr int64_t kSampledRows = 127;
+  constexpr int64_t kChunkElements = 1 << 18;
+  constexpr double kLargest = 1e30;
+  const int64_t rows = matrix.size(0), chunk = ceil_div(kChunkElements, matrix.size(1));
+  const Tensor sample = slice(matrix, 0, {}, {}, ceil_div(rows, kSampledRows));
+  const Tensor centres = median(to(sample, DType::Float32), 0).first;
+  Tensor shares = zeros_like(centres);
+  for (int64_t row = 0; row < rows; row += chunk) {
+    const Tensor distances = abs(slice(matrix, 0, row, row + chunk) - centres);
+    SORUS_CHECK_AS(ValueError, amax(distances).item<double>() < kLargest,
+                   "quantize: the matrix holds NaN, an infinity or a number beyond 1e30");
+    shares = shares + sum(distances / clamp_min(mean(distances, 1, true), 1 / kLargest), 0);
+  }
+  return {centres, clamp_min(shares / rows, 0x1p-10)};
+}
+
+Tensor times_codes(const Tensor& input, const Tensor& codes, prim::QuantizedAttributes format, const Tensor& addend) {
+  Tensor result =
+      run_one({.primitive = prim::quantized_matmul, .attributes = format, .inputs = {input, codes, addend}});
+  if (needs_grad({input, addend})) {
+    format.transposed = 1 - format.transposed;
+    record("MatmulBackward", {input, addend}, {result}, {codes}, [format](Backward& back) {
+      if (back.needs(0)) back.set(0, times_codes(back.grad(), back.saved(0), format, {}));
+      if (back.needs(1)) back.set(1, back.grad());
+    });
+  }
+  return result;
+}
+
+}  // namespace
+
+void check_quantized_bits(int64_t bits) {
+  SORUS_CHECK_AS(ValueError, bits == 16 || bits == 8 || bits == 4, "quantize: bits must be 16, 8 or 4, not {}", bits);
+}
+
+Tensor quantize(const Tensor& matrix, int64_t bits) {
+  check_quantized_bits(bits);
+  SORUS_CHECK_AS(ValueError, matrix.dim() == 2 && matrix.numel() > 0,
+                 "quantize: expected a matrix with elements, but the shape is {}", matrix.sizes());
+  SORUS_CHECK_AS(TypeError, matrix.is_floating_point() && matrix.dtype() != DType::Float64,
+                 "quantize: the matrix must be float32, float16 or bfloat16, but is {}", matrix.dtype());
+  SORUS_CHECK_AS(ValueError, !matrix.is_meta(), "quantize: a meta tensor has no values; load the weights first");
+  SORUS_CHECK(active_recorder() == nullptr, "quantize: call it before the compiled function, not inside");
+  if (quantized_bits(matrix) == bits) return matrix.detach();
+
+  const bool is_column_major = !matrix.is_contiguous() && matrix.stride(0) == 1;
+  const Tensor values = decoded(is_column_major ? t(matrix.detach()) : matrix.detach());
+  const auto [centres, spreads] = centres_and_spreads(values);
+  const LongLivedScope long_lived;
+  const Tensor statistics = stack({centres, spreads});
+  const Tensor codes = run_one({.primitive = prim::quantize,
+                                .attributes = prim::QuantizedAttributes{bits, values.size(1)},
+                                .inputs = {values, statistics}});
+  leave_in_file(matrix);
+  put_away({codes});
+  return make_quantized({bits, codes, statistics, matrix.dtype()}, is_column_major);
+}
+
+Tensor dequantize(const Tensor& input) { return quantized_bits(input) ? clone(input) : to(input, DType::Float32); }
+
+std::optional<int64_t> quantized_bits(const Tensor& input) {
+  const QuantizedMatrix* matrix = quantized_matrix(input);
+  return matrix ? std::optional(matrix->bits) : std::nullopt;
+}
+
+Tensor quantized_product(const Tensor& input, const QuantizedWindow& window, const Tensor& addend) {
+  const Autocast off(std::nullopt);
+  const Tensor& statistics = window.matrix.statistics;
+  const auto statistic = [&](int64_t row) {
+    return alias(statistics, Layout::contiguous(DType::Float32, window.columns),
+                 impl(statistics).offset + row * statistics.size(1) + window.column);
+  };
+  const Tensor centres = statistic(0), spreads = statistic(1);
+  const Tensor x = to(input, DType::Float32), bias = addend.defined() ? to(addend, DType::Float32) : addend;
+  const prim::QuantizedAttributes format = {window.matrix.bits, window.columns, window.transposed};
+  if (window.transposed) {
+    return to(times_codes(x * spreads, window.codes(), format, bias) + matmul(x, unsqueeze(centres, 1)), input.dtype());
+  }
+  const Tensor total = sum(x, -1, true);
+  const Tensor rest = bias.defined() ? addcmul(bias, total, centres) : total * centres;
+  return to(addcmul(rest, times_codes(x, window.codes(), format, {}), spreads), input.dtype());
+}
+
+void load_values(const Tensor& target, const Tensor& source) {
+  const NoGrad no_grad;
+  if (const std::optional<int64_t> bits = quantized_bits(target)) {
+    const std::optional<QuantizedWindow> window = quantized_window(source);
+    if (!window || !window->is_whole() || window->matrix.bits != bits) {
+      return target.set_data(quantize(to(source, target.dtype()), *bits));
+    }
+    QuantizedMatrix matrix = window->matrix;
+    matrix.dtype = target.dtype();
+    return target.set_data(make_quantized(std::move(matrix), window->transposed));
+  }
+  copy_(target, source);
+  put_away({target});
+  leave_in_file(source);
+}
+
+namespace {
+
+const schema::Rows kRows = {
+    {"dequantize(tensor)", kFunction | kMethod, dequantize},
+    {"is_quantized(input)", kProperty, +[](const Tensor& input) { return quantized_bits(input).has_value(); }},
+};
+
+}  // namespace
+}  // namespace sorus
