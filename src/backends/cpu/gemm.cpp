@@ -88,20 +88,21 @@ class Gemm final : public Kernel {
   }
 
   bool by_dots() const { return plan_.method == GemmMethod::Dots; }
+  bool by_row_sums() const { return plan_.method == GemmMethod::RowSums; }
   int64_t results() const { return plan_.problem.rows * plan_.problem.columns; }
   T* share(const Operands& operands, int worker) const { return operands.workspace + worker * share_size_; }
   static PackedTag& packed_tag(T* share) { return *reinterpret_cast<PackedTag*>(share); }
 
   typename GemmKernels<T>::Product choose_kernel() const {
     if (by_dots()) return b_.dots();
-    if (plan_.widens_b) return b_.stream();
+    if (by_row_sums()) return b_.row_sums();
     return plan_.method == GemmMethod::Streamed ? kernels_.stream : kernels_.multiply;
   }
 
   void lay_out_workspace() {
     const GemmProblem& p = plan_.problem;
     const bool packs_b = plan_.method == GemmMethod::Packed ||
-                         (by_dots() ? b_.layout().column_stride != 1 : !b_.is_block() && !plan_.widens_b);
+                         (by_dots() ? b_.layout().column_stride != 1 : !b_.is_block() && !by_row_sums());
     const int64_t band = std::min(kBandRows, p.rows);
     const int64_t width = round_up(plan_.most_columns(), by_dots() ? 1 : kernels_.panel_columns);
     keeps_packed_ = plan_.method == GemmMethod::Packed && plan_.one_pass() && plan_.tasks() > plan_.threads;
@@ -226,7 +227,7 @@ class Gemm final : public Kernel {
 
   void fetch_b(const char* source, BlockProduct<T>& product, T* share) const {
     T* packed = share + packed_b_;
-    if (plan_.widens_b) {
+    if (by_row_sums()) {
       product.b = b_.view_as_stored(source, product.depth, product.columns, {});
       return;
     }

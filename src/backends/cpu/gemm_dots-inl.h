@@ -46,15 +46,35 @@ constexpr int kDotRows = kHas32Registers && std::is_same_v<B, float> ? 8 : 4;
 template <class T, class B>
 constexpr int kDotStep = HWY_MAX(kLanes<T>, kNumbers<B>);
 
+/// One row against blocks of codes. It is cheaper to scale each block's sum than its steps.
+template <int kColumns, bool kPartial, class B>
+HWY_INLINE void scale_last(const float* a, Block<const B> b, int64_t count, Vec<float>* sums) {
+  constexpr int kVectors = kNumbers<B> / kLanes<float>;
+  Vec<float> row[kVectors];
+  Vec<float> total = hn::Zero(Tag<float>());
+  SORUS_UNROLL_BLOCK for (int v = 0; v < kVectors; ++v) {
+    row[v] = load<kPartial>(a + v * kLanes<float>, HWY_MAX(0, count - v * kLanes<float>));
+    total += row[v];
+  }
+  SORUS_UNROLL for (int j = 0; j < kColumns; ++j) {
+    const Reader<float, B> block = {b.data + j * b.stride};
+    Vec<float> sum = row[0] * block.template stored<false>(0, 0);
+    SORUS_UNROLL_BLOCK for (int v = 1; v < kVectors; ++v) sum = hn::MulAdd(row[v], block.template stored<false>(v, 0), sum);
+    sums[j] = hn::MulAdd(sum, block.scale(), sums[j]);
+    if constexpr (kHasLowest<B>) sums[j] = hn::MulAdd(total, block.lowest(), sums[j]);
+  }
+}
+
 /// `b` is at the step, and `at` is its place in `a`.
 template <class T, int kRows, int kColumns, bool kPartial, class B>
 HWY_INLINE void dot_step(Block<const T> a, Block<const B> b, int64_t next, int64_t at, int64_t count, Vec<T>* sums) {
   SORUS_UNROLL for (int j = 0; j < kColumns; ++j) prefetch(b.data + j * b.stride, next);
+  if constexpr (kRows == 1 && kIsBlock<B>) return scale_last<kColumns, kPartial>(a.data + at, b, count, sums);
   SORUS_UNROLL_BLOCK for (int v = 0; v < kDotStep<T, B> / kLanes<T>; ++v) {
     const int64_t left = HWY_MAX(0, count - v * kLanes<T>);
     Vec<T> columns[kColumns];
     SORUS_UNROLL for (int j = 0; j < kColumns; ++j) {
-      columns[j] = Reader<T, B>{b.data + j * b.stride}.template vector<kPartial>(v, left);
+      columns[j] = numbers_of<kPartial>(Reader<T, B>{b.data + j * b.stride}, v, left);
     }
     SORUS_UNROLL for (int r = 0; r < kRows; ++r) {
       const Vec<T> row = load<kPartial>(a.data + r * a.stride + at + v * kLanes<T>, left);
@@ -76,7 +96,7 @@ void dot_tiles(const BlockProduct<T>& product, int64_t row, int64_t column, int6
   constexpr int64_t kLine = 64 * kNumbers<B> / sizeof(B), kStep = kDotStep<T, B>;
   const int64_t stride = stride_in<B>(product.b.stride);
   const bool is_near = HWY_TARGET == HWY_AVX2 && stride == (depth + kNumbers<B> - 1) / kNumbers<B>;
-  const int64_t next = is_near ? 8 * kLine / kNumbers<B> : stride * (1 + 16 * kLine / (depth + 1));
+  const int64_t next = is_near ? (kColumns == kStreams ? kAheadBytes : 512) / int64_t{sizeof(B)} : stride * (1 + 16 * kLine / (depth + 1));
   for (; column < end; ++column) {
     Block<const B> b = {reinterpret_cast<const B*>(product.b.data) + column * stride, spread * stride};
     Vec<T> lanes[kCount];
@@ -120,9 +140,13 @@ void dot_strips(const BlockProduct<T>& product, int64_t column, int64_t end, int
 template <class T, class B = T>
 void dots(const BlockProduct<T>& product) {
   // The columns of a tile lie far apart, so that memory is read as a few long streams and not as many short ones.
-  const int64_t spread = product.columns / kDotColumns;
-  dot_strips<T, B, kDotColumns>(product, 0, spread, spread);
-  dot_strips<T, B, 1>(product, spread * kDotColumns, product.columns, 0);
+  const int64_t columns = product.rows == 1 ? kStreams : kDotColumns, spread = product.columns / columns;
+  if (product.rows == 1) {
+    dot_tiles<T, B, 1, kStreams>(product, 0, 0, spread, spread);
+  } else {
+    dot_strips<T, B, kDotColumns>(product, 0, spread, spread);
+  }
+  dot_strips<T, B, 1>(product, spread * columns, product.columns, 0);
 }
 
 }  // namespace sorus::cpu::HWY_NAMESPACE::gemm

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/gemm_narrow.h"
+#include "backends/cpu/gemm_few_rows.h"
 
 namespace sorus::cpu {
 
@@ -21,7 +21,7 @@ template <class T>
 MatrixAccess<T>::MatrixAccess(const MatrixLayout& layout)
     : kernels_(gemm_kernels<T>()),
       layout_(layout),
-      widen_(layout.bits != 0 ? narrow_kernels(layout.dtype, layout.bits).decode
+      widen_(layout.bits != 0 ? few_row_kernels(layout.dtype, layout.bits).decode
                               : converter(layout.dtype, dtype_of<T>())),
       narrow_(converter(dtype_of<T>(), layout.dtype)) {}
 
@@ -69,17 +69,15 @@ Block<const T> MatrixAccess<T>::view(const char* source, int64_t rows, int64_t c
 template <class T>
 typename GemmKernels<T>::Product MatrixAccess<T>::dots() const {
   if constexpr (std::is_same_v<T, float>) {
-    if (layout_.is_narrow() && layout_.column_stride == 1) return narrow_kernels(layout_.dtype, layout_.bits).dots;
+    if (layout_.is_narrow() && layout_.column_stride == 1) return few_row_kernels(layout_.dtype, layout_.bits).dots;
   }
   return kernels_.dots;
 }
 
 template <class T>
-typename GemmKernels<T>::Product MatrixAccess<T>::stream() const {
-  if constexpr (std::is_same_v<T, float>) {
-    if (layout_.is_narrow() && layout_.column_stride == 1) return narrow_kernels(layout_.dtype, layout_.bits).stream;
-  }
-  return kernels_.stream;
+typename GemmKernels<T>::Product MatrixAccess<T>::row_sums() const {
+  if constexpr (std::is_same_v<T, float>) return few_row_kernels(layout_.dtype, layout_.bits).row_sums;
+  return nullptr;
 }
 
 template <class T>

@@ -75,7 +75,7 @@ class MatrixAccess {
   Block<const T> view(const char* source, int64_t rows, int64_t columns, Block<T> buffer) const;
   /// Kernels, and the `b` for them. Contiguous rows stay where they lie, in any format.
   typename GemmKernels<T>::Product dots() const;
-  typename GemmKernels<T>::Product stream() const;
+  typename GemmKernels<T>::Product row_sums() const;
   Block<const T> view_as_stored(const char* source, int64_t rows, int64_t columns, Block<T> buffer) const {
     if (layout_.column_stride == 1) return {reinterpret_cast<const T*>(source), layout_.row_stride};
     return view(source, rows, columns, buffer);

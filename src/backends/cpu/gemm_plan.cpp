@@ -28,8 +28,8 @@ constexpr int64_t kBlockDepth = 512;
 constexpr int64_t kShallowDepth = 256;
 /// Dot products keep a sum in each lane, so they can go further.
 constexpr int64_t kDotDepth = 4096;
-/// Rows of a streamed `b` that are read side by side. Twice as many read more slowly, but halve the passes over `c`.
-constexpr int64_t kStreamDepth = 16;
+/// Rows of a streamed `b` that are read side by side. Fewer read faster, but take more passes over `c`.
+constexpr int64_t kStreamDepth = 32;
 
 /// An unpacked `b` of up to these sizes stays in L1, and in L2.
 constexpr int64_t kTinyBytes = 16 << 10;
@@ -37,13 +37,15 @@ constexpr int64_t kCachedBytes = 512 << 10;
 /// The most rows for which `b` stays unpacked, when it is cached and when it is not.
 constexpr int64_t kCachedRows = 64;
 constexpr int64_t kStreamedRows = 32;
-/// The most rows for which widening a narrow `b` anew for each strip costs less than a pass through a buffer.
-constexpr int64_t kWidenedRows = 4;
+/// The most rows for `row_sums`, and the most results, which it passes over again and again.
+constexpr int64_t kSummedRows = 6;
+constexpr int64_t kNarrowSummedRows = 10;
+constexpr int64_t kSummedResults = 6144;
 /// The most lines of a column-major `a` that stay cached whatever their distance.
 constexpr int64_t kScatteredLines = 64;
 
 /// Whole tiles of dot products.
-constexpr int64_t kDotColumnUnit = 12;
+constexpr int64_t kDotColumnUnit = 24;
 constexpr int64_t kCyclesPerThread = 5000;
 constexpr int64_t kTasksPerThread = 8;
 /// The most rows whose sums a thread keeps in its buffer from pass to pass.
@@ -100,7 +102,8 @@ class Planner {
   }
 
  private:
-  bool streams() const { return plan_.method == GemmMethod::Streamed; }
+  bool sums_rows() const { return plan_.method == GemmMethod::RowSums; }
+  bool streams() const { return plan_.method == GemmMethod::Streamed || sums_rows(); }
   bool is_block(const MatrixLayout& matrix) const { return matrix.dtype == tile_.dtype && matrix.column_stride == 1; }
 
   double read_cycles(const MatrixLayout& matrix, int64_t rows, int64_t columns) const {
@@ -151,11 +154,10 @@ class Planner {
     const bool is_tiny = bytes <= kTinyBytes && p.b.matrix.row_stride % tile_.lanes == 0;
     if (p.is_b_packed) {
       plan_.method = GemmMethod::Prepacked;
-    } else if (p.b.matrix.column_stride == 1 && p.b.matrix.is_narrow() && p.rows <= kWidenedRows &&
-               p.columns >= prim::kBlockCodes) {
-      plan_.method = GemmMethod::Streamed;
-      plan_.widens_b = true;
-    } else if (p.b.matrix.column_stride == 1 && !is_small && p.rows <= kStreamedRows && p.columns > tile_.columns) {
+    } else if (p.b.matrix.column_stride == 1 && (p.b.matrix.is_narrow() ? p.rows <= kNarrowSummedRows : !is_small && p.rows <= kSummedRows) &&
+               p.columns >= prim::kBlockCodes && tile_.dtype == DType::Float32) {
+      plan_.method = GemmMethod::RowSums;
+    } else if (is_block(p.b.matrix) && !is_small && p.rows <= kStreamedRows && p.columns > tile_.columns) {
       plan_.method = GemmMethod::Streamed;
     } else {
       const bool in_place = is_block(p.b.matrix) && (is_tiny || p.rows <= (is_small ? kCachedRows : kStreamedRows));
@@ -196,7 +198,8 @@ class Planner {
 
   int64_t depth_limit() const {
     if (plan_.method == GemmMethod::Dots) return kDotDepth;
-    if (streams()) return plan_.problem.rows < 4 ? kStreamDepth : 2 * kStreamDepth;
+    if (sums_rows()) return kDotDepth;
+    if (streams()) return kStreamDepth;
     if (plan_.pack_a || is_scattered_) return kShallowDepth;
     return plan_.part_depth <= kOnePassDepth ? kOnePassDepth : kBlockDepth;
   }
@@ -204,13 +207,12 @@ class Planner {
   /// The widest block whose packed `b`, or else whose results, stay in the cache.
   int64_t column_limit() const {
     const GemmProblem& p = plan_.problem;
+    if (sums_rows()) return kSummedResults / p.rows;
     const int64_t room = block_bytes() / element_size(tile_.dtype);
     const int64_t by_results = room / (plan_.staged || streams() ? 4 : 1) / std::min(p.rows, GemmPlan::kBandRows);
     if (plan_.method == GemmMethod::Packed) return std::min(room / plan_.block_depth, by_results);
     // The next block arrives while this one is in use.
     if (p.is_b_packed) return std::min(room / 2 / plan_.block_depth, by_results);
-    if (streams() && !is_block(p.b.matrix) && !plan_.widens_b)
-      return std::min(room / 2 / plan_.block_depth, by_results);
     const bool packs = plan_.method == GemmMethod::Dots && p.b.matrix.row_stride != 1;
     return packs ? room / 16 / plan_.block_depth : by_results;
   }
@@ -242,7 +244,7 @@ class Planner {
     plan_.threads = threads_for_cycles(cycles() * p.batches);
     plan_.row_unit = row_unit();
     plan_.column_unit = plan_.method == GemmMethod::Dots ? kDotColumnUnit : tile_.columns;
-    if (plan_.widens_b || (p.b.matrix.bits != 0 && p.b.matrix.column_stride == 1)) {
+    if (sums_rows() || (p.b.matrix.bits != 0 && p.b.matrix.column_stride == 1)) {
       plan_.column_unit = std::lcm(plan_.column_unit, prim::kBlockCodes);
     }
     const int64_t row_units = ceil_div(p.rows, plan_.row_unit);

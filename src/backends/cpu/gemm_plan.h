@@ -50,6 +50,7 @@ enum class GemmMethod : uint8_t {
   Prepacked,  ///< `multiply`, on the blocks of a `PackedMatrix`.
   InPlace,    ///< `multiply`, on a `b` that is small or is used by too few rows to repay packing.
   Streamed,   ///< `stream`: few rows against a row-major `b` that is too large for the cache.
+  RowSums,    ///< `row_sums`: very few rows against such a `b`, or against a narrow one.
   Dots,       ///< `dots`: few rows against a column-major `b`.
 };
 
@@ -85,8 +86,6 @@ struct GemmPlan {
   bool swapped;
   GemmMethod method;
   bool pack_a;
-  /// Whether a streamed `b` is narrow and is widened by the kernel. For more rows that is done once, into a buffer.
-  bool widens_b;
   /// Whether sums gather in a buffer, because `c` or the addend needs more than `BlockProduct` can do.
   bool staged;
   /// Whether the blocks that are packed, or were, are fetched during the work on the blocks before them.

@@ -26,6 +26,13 @@ namespace sorus::cpu::HWY_NAMESPACE::gemm {
 template <class B>
 constexpr bool kIsBlock = std::is_same_v<B, prim::Block8> || std::is_same_v<B, prim::Block4>;
 
+template <class B>
+constexpr bool kHasLowest = std::is_same_v<B, prim::Block4>;
+
+/// Memory is read fastest as this many streams, each fetched this far ahead.
+inline constexpr int kStreams = 8;
+inline constexpr int64_t kAheadBytes = 384;
+
 /// How many numbers one `B` holds.
 template <class B>
 constexpr int kNumbers = kIsBlock<B> ? prim::kBlockCodes : 1;
@@ -43,14 +50,14 @@ struct Reader {
   const B* source = nullptr;
 
   template <bool kPartial>
-  HWY_INLINE Vec<T> vector(int index, int64_t count) const {
+  HWY_INLINE Vec<T> stored(int index, int64_t count) const {
     const B* first = source + index * kLanes<T>;
     if constexpr (std::is_same_v<T, B>) {
       return load<kPartial>(first, count);
     } else if constexpr (kPartial) {
       B lanes[kLanes<T>] = {};
       std::memcpy(lanes, first, HWY_MIN(count, kLanes<T>) * sizeof(B));
-      return Reader{lanes}.template vector<false>(0, 0);
+      return Reader{lanes}.template stored<false>(0, 0);
     } else if constexpr (HWY_TARGET >= HWY_EMU128) {  // The emulated conversion loses infinities and NaN.
       T lanes[kLanes<T>];
       for (int i = 0; i < kLanes<T>; ++i) lanes[i] = first[i];
@@ -75,31 +82,35 @@ HWY_INLINE Vec<int32_t> load_steps(const Byte* steps) {
   return hn::PromoteTo(Tag<int32_t>(), hn::LoadU(hn::Rebind<Byte, Tag<int32_t>>(), steps));
 }
 
-template <>
-struct Reader<float, prim::Block8> {
-  const prim::Block8* source = nullptr;
+template <class B>
+  requires kIsBlock<B>
+struct Reader<float, B> {
+  const B* source = nullptr;
 
+  HWY_INLINE Vec<float> scale() const { return hn::BitCast(Tag<float>(), hn::ShiftLeft<16>(block_head(source))); }
+  HWY_INLINE Vec<float> lowest() const {
+    return hn::BitCast(Tag<float>(), block_head(source) & hn::Set(Tag<int32_t>(), -0x10000));
+  }
+
+  /// The steps.
   template <bool kPartial>
-  HWY_INLINE Vec<float> vector(int index, int64_t) const {
-    const Vec<float> scale = hn::BitCast(Tag<float>(), hn::ShiftLeft<16>(block_head(source)));
-    return scale * hn::ConvertTo(Tag<float>(), load_steps(source->steps + index * kLanes<float>));
+  HWY_INLINE Vec<float> stored(int index, int64_t) const {
+    constexpr int kBytes = sizeof(source->steps);
+    Vec<int32_t> steps = load_steps(source->steps + index * kLanes<float> % kBytes);
+    if constexpr (kBytes < prim::kBlockCodes) {
+      steps = index * kLanes<float> < kBytes ? steps & hn::Set(Tag<int32_t>(), 15) : hn::ShiftRight<4>(steps);
+    }
+    return hn::ConvertTo(Tag<float>(), steps);
   }
 };
 
-template <>
-struct Reader<float, prim::Block4> {
-  const prim::Block4* source = nullptr;
-
-  template <bool kPartial>
-  HWY_INLINE Vec<float> vector(int index, int64_t) const {
-    constexpr int kHalf = prim::kBlockCodes / 2;
-    const Vec<int32_t> head = block_head(source), pairs = load_steps(source->steps + index * kLanes<float> % kHalf);
-    const Vec<int32_t> steps =
-        index * kLanes<float> < kHalf ? pairs & hn::Set(Tag<int32_t>(), 15) : hn::ShiftRight<4>(pairs);
-    return hn::MulAdd(hn::BitCast(Tag<float>(), hn::ShiftLeft<16>(head)), hn::ConvertTo(Tag<float>(), steps),
-                      hn::BitCast(Tag<float>(), head & hn::Set(Tag<int32_t>(), -0x10000)));
-  }
-};
+template <bool kPartial, class T, class B>
+HWY_INLINE Vec<T> numbers_of(Reader<T, B> reader, int index, int64_t count) {
+  const Vec<T> stored = reader.template stored<kPartial>(index, count);
+  if constexpr (kHasLowest<B>) return hn::MulAdd(reader.scale(), stored, reader.lowest());
+  if constexpr (kIsBlock<B>) return reader.scale() * stored;
+  return stored;
+}
 
 }  // namespace sorus::cpu::HWY_NAMESPACE::gemm
 HWY_AFTER_NAMESPACE();
