@@ -10,16 +10,17 @@ BUILD := build/release
 # With one unit for each file, which clang-tidy and the fuzz targets need.
 SEPARATE := build/separate
 CXX_FILES = $(shell find include src python/bindings tests/cpp examples -name '*.h' -o -name '*.cpp')
-FUZZ_FILES = $(wildcard tests/fuzz/*.h tests/fuzz/*.cpp)
+# These are not part of the CMake project, so clang-tidy cannot see them.
+OTHER_CXX_FILES = $(wildcard tests/fuzz/*.h tests/fuzz/*.cpp benchmarks/*.cpp)
 # `env` searches the PATH above, which make itself would not.
 CMAKE := env cmake
 VENV := .venv/bin
 
-.PHONY: help packages configure configure-separate build demo demo-cpp example test lint format stubs asan tsan fuzz wheel bench bench-budget clean
+.PHONY: help packages configure configure-separate build demo demo-cpp example test lint format stubs asan tsan fuzz wheel bench bench-scaling bench-narrow bench-budget clean
 .NOTPARALLEL:
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z -]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z -]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
 
 demo: build ## Train a network on Fashion-MNIST; ARGS go to the program
 	@scripts/install_packages.sh dataset-fashion-mnist
@@ -44,7 +45,7 @@ example: configure ## Install the library in build/install, and build examples/c
 	$(CMAKE) --build build/example
 
 lint: configure-separate .venv/lint.installed ## Check the format, the types, the layers and clang-tidy's rules
-	@$(VENV)/clang-format --dry-run --Werror $(CXX_FILES) $(FUZZ_FILES)
+	@$(VENV)/clang-format --dry-run --Werror $(CXX_FILES) $(OTHER_CXX_FILES)
 	$(VENV)/ruff format --check
 	$(VENV)/ruff check
 	$(VENV)/mypy
@@ -52,7 +53,7 @@ lint: configure-separate .venv/lint.installed ## Check the format, the types, th
 	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -n 1 -P "$$(nproc)" $(VENV)/clang-tidy --quiet -p $(SEPARATE)
 
 format: .venv/lint.installed ## Format the C++ and the Python
-	@$(VENV)/clang-format -i $(CXX_FILES) $(FUZZ_FILES)
+	@$(VENV)/clang-format -i $(CXX_FILES) $(OTHER_CXX_FILES)
 	$(VENV)/ruff check --select I --fix
 	$(VENV)/ruff format
 
@@ -82,8 +83,14 @@ wheel: .venv/wheel.installed ## Build an sdist and from it a wheel, in dist/, an
 	$(VENV)/python -m build
 	scripts/check_wheel.sh dist/*.whl
 
-bench: build .venv/test.installed ## Compare the speed with PyTorch's; ARGS go to the program
-	$(VENV)/python benchmarks/compare.py $(ARGS)
+bench: build .venv/test.installed .venv/bench.installed ## Compare the speed with the peers', and write docs/performance.md; ARGS go to the program
+	$(VENV)/python benchmarks/compare.py --page docs/performance.md $(ARGS)
+
+bench-scaling: build ## Check that time grows with the batch, and attention's memory with the sequence, and no faster
+	$(VENV)/python benchmarks/scaling.py
+
+bench-narrow: build .venv/test.installed ## Measure GPT-2's speed and perplexity with narrow weights
+	$(VENV)/python benchmarks/narrow.py $(ARGS)
 
 bench-budget: build .venv/test.installed .venv/bench.installed ## Measure time against memory budget, and draw docs/budget.svg
 	$(VENV)/python benchmarks/budget.py --plot docs/budget.svg $(ARGS)

@@ -9,7 +9,6 @@ import contextlib
 import importlib
 import json
 import os
-import re
 import subprocess
 import sys
 import threading
@@ -18,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 from compare import processor
+from runners import peak_resident_mib
 from workloads import convolution, initialize, integers, normal, residual, transformer
 
 MiB = 2**20
@@ -107,7 +107,7 @@ def measure(network, runner, budget, swap_dir):
         if len(times) == 1:
             Path("/proc/self/clear_refs").write_text("5")  # restarts the peak
     record = {"losses": losses, "seconds": min(times[1:])}
-    record["resident"] = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) // 1024
+    record["resident"] = peak_resident_mib()
     if is_sorus:
         plan = step.plan(*batch)
         record |= {"tensors": plan.peak_bytes // MiB, "swapped": plan.swapped_bytes // MiB}

@@ -1,7 +1,7 @@
-"""Times Sorus and PyTorch, eager or compiled, on the same work, checks that they agree, and prints a Markdown table.
+"""Times Sorus beside PyTorch and ONNX Runtime on the same work, checks that they agree, and prints Markdown tables.
 
-Each measurement runs in a process of its own, so that neither framework's threads or memory disturb the other's. The
-frameworks take turns, and a time is the median step of the best round.
+Each measurement runs in a process of its own, so that no runner's threads or memory disturb another's. The runners take
+turns, and a time is the median step of the best round.
 """
 
 import argparse
@@ -11,61 +11,18 @@ import json
 import os
 import platform
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
-from workloads import MODELS, WORKLOADS
+from runners import RUNNERS, SURVEY
+from workloads import MODELS, OPS
 
-FRAMEWORKS = ("sorus", "torch")
+HERE = Path(__file__).parent
 TOLERANCE = 2e-3  # of the largest value, after two steps of training
-
-
-def measure(name, framework, seconds, threads, compiled):
-    fw = importlib.import_module(framework)
-    fw.set_num_threads(threads)
-    step = MODELS[name](fw, compiled=True) if compiled else WORKLOADS[name](fw)
-    start = time.perf_counter()
-    step()
-    first = time.perf_counter() - start
-    for _ in range(2):
-        result = step()
-    values = result.detach().numpy().ravel()
-    sample = values[np.random.default_rng(0).integers(values.size, size=1000)].tolist()
-
-    # Short steps are repeated until reading the clock costs nothing.
-    times, repeat, deadline = [], 1, time.perf_counter() + seconds
-    while len(times) < 3 or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        for _ in range(repeat):
-            step()
-        elapsed = time.perf_counter() - start
-        if elapsed < 1e-3:
-            repeat *= 2
-        else:
-            times.append(elapsed / repeat)
-    return {"seconds": statistics.median(times), "first": first, "shape": list(result.shape), "sample": sample}
-
-
-def measure_apart(name, framework, args, cache):
-    options = [f"--measure={framework}", f"--seconds={args.seconds}", f"--threads={args.threads}"]
-    options += ["--compiled"] * args.compiled
-    # Freezing lets PyTorch fold and pack its weights for inference, as Sorus does.
-    environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": cache, "TORCHINDUCTOR_FREEZING": "1"}
-    return json.loads(subprocess.check_output([sys.executable, __file__, name, *options], env=environment))
-
-
-def agree(ours, theirs):
-    limit = TOLERANCE * np.abs(theirs["sample"]).max()
-    return ours["shape"] == theirs["shape"] and np.allclose(ours["sample"], theirs["sample"], rtol=0, atol=limit)
-
-
-def duration(seconds):
-    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.2f} us"
+MARK = "<!-- make bench -->\n"
 
 
 def processor():
@@ -74,48 +31,130 @@ def processor():
     return model[1] if model else platform.machine()
 
 
-def compare(args):
+def machine_limits(threads):
+    """Operations and bytes in a second."""
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["-std=c++20", "-O2", "-march=native", "-ffp-contract=fast", "-pthread"]
+        subprocess.check_call([os.environ.get("CXX", "c++"), *flags, HERE / "machine.cpp", "-o", f"{folder}/machine"])
+        return tuple(map(float, subprocess.check_output([f"{folder}/machine", str(threads)]).split()))
+
+
+def run_apart(name, runner, folder, args):
+    # Freezing lets PyTorch fold and pack its weights for inference, as Sorus does.
+    environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": folder, "TORCHINDUCTOR_FREEZING": "1"}
+    command = [sys.executable, HERE / "runners.py", name, runner, folder, str(args.seconds), str(args.threads)]
+    return json.loads(subprocess.check_output(command, env=environment).splitlines()[-1])
+
+
+def race(name, runners, folder, args):
+    """Each runner's record of the first round, when PyTorch's cache is empty, with the time of the best."""
+    rounds = [{runner: run_apart(name, runner, folder, args) for runner in runners} for _ in range(args.rounds)]
+    expected = rounds[0]["PyTorch"]
+    limit = TOLERANCE * np.abs(expected["sample"]).max()
+    for runner, record in (item for records in rounds for item in records.items()):
+        if record["shape"] != expected["shape"] or not np.allclose(record["sample"], expected["sample"], 0, limit):
+            sys.exit(f"{name}: the results of {runner} differ from PyTorch's")
+    return {
+        runner: rounds[0][runner] | {"seconds": min(each[runner]["seconds"] for each in rounds)} for runner in runners
+    }
+
+
+def duration(seconds):
+    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.2f} us"
+
+
+def speed_up(runner, records):
+    """Eager Sorus is held against eager PyTorch, and compiled Sorus against the fastest peer. A loss is in bold."""
+    peers = ["PyTorch"] if runner == "Sorus" else [each for each in records if RUNNERS[each] != "sorus"]
+    ratio = min(records[peer]["seconds"] for peer in peers) / records[runner]["seconds"]
+    return f"{ratio:.2f}x" if ratio >= 1 else f"**{ratio:.2f}x, slower**"
+
+
+def model_rows(names, args, shares):
+    """Fills `shares` with each runner's share of the floor, by model."""
+    flops, bandwidth = machine_limits(args.threads)
+    yield f"The machine's peak is {flops / 1e9:.0f} GFLOP/s, and it reads {bandwidth / 1e9:.0f} GB/s.\n"
+    yield "| Work | Runner | Step | Speed-up | Share of the floor | First result | Peak memory |"
+    yield "|---|---|--:|--:|--:|--:|--:|"
+    for name in names:
+        with tempfile.TemporaryDirectory() as folder:
+            work = run_apart(name, SURVEY, folder, args)
+            records = race(
+                name, [each for each in RUNNERS if not work["trains"] or each != "ONNX Runtime"], folder, args
+            )
+        floor = max(work["flops"] / flops, work["bytes"] / bandwidth)
+        shares[name] = {runner: floor / record["seconds"] for runner, record in records.items()}
+        for index, (runner, record) in enumerate(records.items()):
+            cells = ["" if index else f"**{name}**: {MODELS[name].__doc__}", runner, duration(record["seconds"])]
+            cells += [speed_up(runner, records) if RUNNERS[runner] == "sorus" else "", f"{shares[name][runner]:.0%}"]
+            yield f"| {' | '.join(cells)} | {record['first']:.2f} s | {record['memory']} MiB |"
+    yield ""
+
+
+def op_rows(names, args):
+    yield "| Name | Eager op | Sorus | PyTorch | Speed-up |\n|---|---|--:|--:|--:|"
+    for name in names:
+        with tempfile.TemporaryDirectory() as folder:
+            records = race(name, ["Sorus", "PyTorch"], folder, args)
+        times = [duration(record["seconds"]) for record in records.values()]
+        yield f"| {' | '.join([name, OPS[name].__doc__, *times, speed_up('Sorus', records)])} |"
+
+
+def all_rows(args, shares):
     sorus = importlib.import_module("sorus")
     args.threads = args.threads or sorus.get_num_threads()
-    print(
-        f"{processor()}, {sorus.cpu_instruction_set()}, {args.threads} threads, float32; "
-        f"PyTorch {importlib.metadata.version('torch')} with fused AdamW.\n"
-    )
-    columns = ["Sorus", "PyTorch", "Speed-up", *["Sorus's first call", "PyTorch's"] * args.compiled]
-    print(f"| Name | Work | {' | '.join(columns)} |\n|---|---|{'--:|' * len(columns)}")
-    wrong = []
-    for name in args.names or (MODELS if args.compiled else WORKLOADS):
-        with tempfile.TemporaryDirectory() as cache:
-            rounds = [[measure_apart(name, each, args, cache) for each in FRAMEWORKS] for _ in range(args.rounds)]
-        ours, theirs = (min(record["seconds"] for record in records) for records in zip(*rounds))
-        verdict = f"{theirs / ours:.2f}x"
-        if not all(agree(*pair) for pair in rounds):
-            wrong.append(name)
-            verdict = "results differ"
-        cells = [name, WORKLOADS[name].__doc__, duration(ours), duration(theirs), verdict]
-        cells += [f"{record['first']:.2f} s" for record in rounds[0]] * args.compiled
-        print(f"| {' | '.join(cells)} |", flush=True)
-    if wrong:
-        sys.exit(f"The results differ from PyTorch's: {', '.join(wrong)}")
+    torch, onnxruntime = map(importlib.metadata.version, ("torch", "onnxruntime"))
+    machine = f"{processor()}, {sorus.cpu_instruction_set()}, {args.threads} threads"
+    yield f"{machine}, float32; PyTorch {torch} and ONNX Runtime {onnxruntime}.\n"
+    if models := [name for name in args.names or MODELS if name in MODELS]:
+        yield from model_rows(models, args, shares)
+    if ops := [name for name in args.names or OPS if name in OPS]:
+        yield from op_rows(ops, args)
+
+
+def plot(shares, path):
+    from matplotlib import pyplot
+
+    pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "sorus"})
+    figure, panel = pyplot.subplots(figsize=(9.6, 3.8))
+    for slot, (runner, colour) in enumerate(zip(RUNNERS, ["#56b4e9", "#0072b2", "#e69f00", "#d55e00", "#777777"])):
+        bars = {
+            place + 0.17 * (slot - 2): 100 * each[runner]
+            for place, each in enumerate(shares.values())
+            if runner in each
+        }
+        panel.bar_label(panel.bar(bars, bars.values(), 0.16, color=colour, label=runner), fmt="%.0f", fontsize=7)
+    panel.set_xticks(range(len(shares)), shares)
+    panel.set_ylabel("Share of the floor, % (higher is faster)")
+    panel.legend(ncols=len(RUNNERS), loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)
+    figure.tight_layout()
+    figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"any of: {', '.join(WORKLOADS)} (default: all)")
-    parser.add_argument("--compiled", action="store_true", help="compile the models, with both frameworks")
+    parser.add_argument("names", nargs="*", help=f"any of: {', '.join(MODELS | OPS)} (default: all)")
     parser.add_argument("--seconds", type=float, default=1.0, help="the length of a measurement (default: 1)")
-    parser.add_argument("--rounds", type=int, default=2, help="measurements for each framework (default: 2)")
-    parser.add_argument("--threads", type=int, help="for both frameworks (default: Sorus's)")
-    parser.add_argument("--measure", choices=FRAMEWORKS, help=argparse.SUPPRESS)
+    parser.add_argument("--rounds", type=int, default=2, help="measurements for each runner (default: 2)")
+    parser.add_argument("--threads", type=int, help="for every runner (default: Sorus's)")
+    parser.add_argument(
+        "--page", type=Path, help="a page whose marked part a whole run rewrites, with a chart beside it"
+    )
     args = parser.parse_args()
-    if unknown := [name for name in args.names if name not in (MODELS if args.compiled else WORKLOADS)]:
+    if unknown := [name for name in args.names if name not in MODELS | OPS]:
         parser.error(f"no such workload: {', '.join(unknown)}")
     if args.rounds < 1:
         parser.error("--rounds must be at least 1")
-    if args.measure:
-        print(json.dumps(measure(args.names[0], args.measure, args.seconds, args.threads, args.compiled)))
-    else:
-        compare(args)
+    if args.page and not (args.page.is_file() and args.page.read_text().count(MARK) == 2):
+        parser.error(f"{args.page} must have the line {MARK.strip()} twice")
+    text, shares = "", {}
+    for row in all_rows(args, shares):
+        print(row, flush=True)
+        text += row + "\n"
+    if args.page and not args.names:
+        before, _, after = args.page.read_text().split(MARK)
+        args.page.write_text(MARK.join([before, f"\n{text}\n", after]))
+        plot(shares, args.page.with_suffix(".svg"))
 
 
 if __name__ == "__main__":

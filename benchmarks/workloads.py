@@ -1,12 +1,21 @@
-"""The work to time. A workload takes `sorus` or `torch` and gives a function that does one step and returns a tensor.
+"""The work to time. Each workload takes `sorus` or `torch`. A model gives a `Job`, and an op a function that calls it.
 
 Weights and inputs come from NumPy, so both frameworks compute the same numbers.
 """
 
 import functools
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
+
+
+class Job(NamedTuple):
+    """With labels it is a step of training with AdamW, and otherwise inference."""
+
+    model: Any
+    inputs: Any
+    labels: Any = None
 
 
 def normal(fw, *shape, seed=0):
@@ -26,30 +35,6 @@ def initialize(fw, model):
             else:
                 parameter.copy_(0.1 * noise + name.endswith("weight"))
     return model
-
-
-def training(fw, model, inputs, labels, compiled):
-    """Each framework compiles what it can: Sorus the whole step, and PyTorch the model with its loss."""
-    optimizer = fw.optim.AdamW(initialize(fw, model).parameters(), lr=1e-4, fused=True)
-
-    def loss_of(inputs, labels):
-        return fw.nn.functional.cross_entropy(model(inputs).flatten(0, -2), labels.flatten())
-
-    forward = fw.compile(loss_of) if compiled and fw.__name__ == "torch" else loss_of
-
-    def step(inputs, labels):
-        loss = forward(inputs, labels)
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        return loss.detach()
-
-    return functools.partial(fw.compile(step) if compiled and fw.__name__ == "sorus" else step, inputs, labels)
-
-
-def inference(fw, model, inputs, compiled):
-    initialize(fw, model).eval()
-    return functools.partial(fw.no_grad()(fw.compile(model) if compiled else model), inputs)
 
 
 def residual(fw, branch, shortcut=None):
@@ -97,29 +82,29 @@ def convolution(fw, inputs, outputs, size=3, stride=1):
     return nn.Sequential(nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs))
 
 
-def mlp(fw, compiled=False):
+def mlp(fw):
     """Train a 784-512-512-10 MLP, batch 128"""
     nn = fw.nn
     model = nn.Sequential(nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 10))
-    return training(fw, model, normal(fw, 128, 784), integers(fw, 10, 128), compiled)
+    return Job(model, normal(fw, 128, 784), integers(fw, 10, 128))
 
 
-def cnn(fw, compiled=False):
+def cnn(fw):
     """Train a 3-layer CNN on 32x32 images, batch 64"""
     nn, layers = fw.nn, []
     for channels in [(3, 32), (32, 64), (64, 128)]:
         layers += [convolution(fw, *channels), nn.ReLU(), nn.MaxPool2d(2)]
     model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(128 * 4 * 4, 10))
-    return training(fw, model, normal(fw, 64, 3, 32, 32), integers(fw, 10, 64), compiled)
+    return Job(model, normal(fw, 64, 3, 32, 32), integers(fw, 10, 64))
 
 
-def gpt(fw, compiled=False):
+def gpt(fw):
     """Train a GPT, 4 layers of width 256, 8 x 128 tokens"""
     model = fw.nn.Sequential(transformer(fw, 4096, 128, 256, 4, 4, causal=True), fw.nn.Linear(256, 4096))
-    return training(fw, model, integers(fw, 4096, 8, 128), integers(fw, 4096, 8, 128, seed=1), compiled)
+    return Job(model, integers(fw, 4096, 8, 128), integers(fw, 4096, 8, 128, seed=1))
 
 
-def resnet(fw, compiled=False):
+def resnet(fw):
     """Run ResNet-18 on 224x224 images, batch 4"""
     nn, width = fw.nn, 64
     layers = [convolution(fw, 3, width, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
@@ -128,12 +113,19 @@ def resnet(fw, compiled=False):
         branch = nn.Sequential(convolution(fw, inputs, width, 3, stride), nn.ReLU(), convolution(fw, width, width))
         layers += [residual(fw, branch, convolution(fw, inputs, width, 1, stride) if stride > 1 else None), nn.ReLU()]
     model = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, 1000))
-    return inference(fw, model, normal(fw, 4, 3, 224, 224), compiled)
+    return Job(model, normal(fw, 4, 3, 224, 224))
 
 
-def encoder(fw, compiled=False):
+def encoder(fw):
     """Run an encoder, 6 layers of width 384, 8 x 128 tokens"""
-    return inference(fw, transformer(fw, 30000, 128, 384, 12, 6, causal=False), integers(fw, 30000, 8, 128), compiled)
+    return Job(transformer(fw, 30000, 128, 384, 12, 6, causal=False), integers(fw, 30000, 8, 128))
+
+
+def token(fw):
+    """Run GPT-2 (124M) on one token"""
+    body, head = transformer(fw, 50257, 1, 768, 12, 12, causal=True), fw.nn.Linear(768, 50257, bias=False)
+    head.weight = body[0].tokens.weight
+    return Job(fw.nn.Sequential(body, head), integers(fw, 50257, 1, 1))
 
 
 def op(name, *shapes, **options):
@@ -148,8 +140,8 @@ def op(name, *shapes, **options):
     return workload
 
 
-MODELS = {model.__name__: model for model in (mlp, cnn, gpt, resnet, encoder)}
-WORKLOADS = MODELS | {
+MODELS = {model.__name__: model for model in (mlp, cnn, gpt, resnet, encoder, token)}
+OPS = {
     "add_tiny": op("add", (8,), (8,)),
     "add": op("add", (1024, 1024), (1024,)),
     "matmul_small": op("matmul", (96, 96), (96, 96)),

@@ -8,7 +8,10 @@ endif()
 
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
 sorus_unite(binding_sources)
-nanobind_add_module(_C NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
+if(NOT SKBUILD)
+  set(keep_symbols NOSTRIP)  # for profilers
+endif()
+nanobind_add_module(_C NOMINSIZE ${keep_symbols} NB_SUPPRESS_WARNINGS ${binding_sources})
 target_link_libraries(_C PRIVATE sorus_objects)
 target_precompile_headers(_C PRIVATE <algorithm> <functional> <memory> <mutex> <optional> <span> <string> <variant>
   <vector>)

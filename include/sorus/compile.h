@@ -55,6 +55,8 @@ struct PlanReport {
   /// Constants, and packed or folded weights.
   int64_t kept_bytes = 0;
   int64_t num_kernels = 0;
+  /// Those of them that may run side by side.
+  int64_t num_concurrent_kernels = 0;
   /// One line for each kernel. The form of the text may change.
   std::string graph = {};
   /// If not empty, why this call would run eagerly.

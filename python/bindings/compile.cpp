@@ -140,6 +140,7 @@ void bind_reports(nb::module_& module) {
       .def_ro("result_bytes", &PlanReport::result_bytes, "What is returned, left in `.grad` or saved for backward.")
       .def_ro("kept_bytes", &PlanReport::kept_bytes, "Constants, and packed or folded weights.")
       .def_ro("num_kernels", &PlanReport::num_kernels)
+      .def_ro("num_concurrent_kernels", &PlanReport::num_concurrent_kernels, "Those that may run side by side.")
       .def_ro("graph", &PlanReport::graph, "One line for each kernel. The form of the text may change.")
       .def_ro("obstacle", &PlanReport::obstacle, "If not empty, why the call would run eagerly.")
       .def_ro("recomputed_flops", &PlanReport::recomputed_flops, "The arithmetic that each call does a second time.")

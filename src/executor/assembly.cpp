@@ -18,9 +18,9 @@ int64_t held_bytes(const graph::Buffer& buffer) {
 }
 
 Assembly::Assembly(graph::Graph scheduled, const graph::Trace& trace, std::vector<std::shared_ptr<WorkQueue>> streams,
-                   Kernels& kernels)
+                   Kernels& kernels, Order order)
     : graph(with_reuse(std::move(scheduled))),
-      plan(graph, std::move(streams), kernels, placements),
+      plan(graph, std::move(streams), kernels, order, placements),
       prologue(graph, plan.kept()),
       kept_bytes(prologue.kept_bytes()),
       scratch_bytes(prologue.scratch_bytes(graph, kernels)) {

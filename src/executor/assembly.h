@@ -15,7 +15,7 @@ int64_t held_bytes(const graph::Buffer& buffer);
 struct Assembly {
   /// `scheduled` stands for the graph of `trace`.
   Assembly(graph::Graph scheduled, const graph::Trace& trace, std::vector<std::shared_ptr<WorkQueue>> streams,
-           Kernels& kernels);
+           Kernels& kernels, Order order);
 
   /// The prologue runs while there is no arena.
   int64_t peak_bytes() const { return state_bytes + result_bytes + kept_bytes + working_bytes(); }

@@ -29,7 +29,7 @@ Transfer transfer_of(const Graph& graph, const Node& node) {
 
 }  // namespace
 
-Plan::Plan(Graph& graph, std::vector<std::shared_ptr<WorkQueue>> streams, Kernels& kernels,
+Plan::Plan(Graph& graph, std::vector<std::shared_ptr<WorkQueue>> streams, Kernels& kernels, Order order,
            std::vector<Placement>& placements)
     : streams_(std::move(streams)) {
   const Protection protection = protect(graph);
@@ -39,7 +39,15 @@ Plan::Plan(Graph& graph, std::vector<std::shared_ptr<WorkQueue>> streams, Kernel
     num_kernels_ += prim::is_transfer(*node.primitive) ? 0 : 1;
   }
   for (const auto& [after, node] : protection.undo) undo_.emplace_back(after, add_step(graph, node, kernels));
-  placements = lay_out_arena(graph, join_streams(graph));
+  std::vector<size_t> ends = join_streams(graph);
+  if (order == Order::SideBySide && streams_.empty()) {
+    std::vector<const Kernel*> launched;
+    for (const Step& step : steps_) launched.push_back(step.kernel);
+    stretches_ = find_stretches(graph, launched, commit_);
+    for (const Stretch& stretch : stretches_)
+      std::fill(&ends[stretch.begin()], ends.data() + stretch.end(), stretch.end());
+  }
+  placements = lay_out_arena(graph, ends);
   is_long_ = steps_.size() >= kManySteps || num_kernels_ < steps_.size() || std::ranges::any_of(steps_, &Step::is_long);
 
   // Until here a kept place has held its buffer's number.
@@ -51,6 +59,12 @@ Plan::Plan(Graph& graph, std::vector<std::shared_ptr<WorkQueue>> streams, Kernel
   for (Place& place : places_) {
     if (place.table == Place::kKept) place.index = std::ranges::lower_bound(kept_, place.index) - kept_.begin();
   }
+}
+
+size_t Plan::num_concurrent_kernels() const {
+  size_t count = 0;
+  for (const Stretch& stretch : stretches_) count += stretch.end() - stretch.begin();
+  return count;
 }
 
 Plan::Step Plan::add_step(const Graph& graph, const Node& node, Kernels& kernels) {

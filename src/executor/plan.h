@@ -6,6 +6,7 @@
 
 #include "core/function_ref.h"
 #include "executor/kernels.h"
+#include "executor/stretches.h"
 #include "runtime/work_queue.h"
 #include "sorus/memory.h"
 
@@ -52,11 +53,14 @@ struct Frame {
   bool has_committed = false;
 };
 
+/// Kernels that run side by side cannot reuse each other's memory, so a plan for a tight budget keeps to its order.
+enum class Order : uint8_t { Strict, SideBySide };
+
 /// Immutable, so any number of threads may run it, each in a frame of its own.
 class Plan {
  public:
   /// `graph` has been through the passes; it gains the nodes that make a step safe to fail.
-  Plan(graph::Graph& graph, std::vector<std::shared_ptr<WorkQueue>> streams, Kernels& kernels,
+  Plan(graph::Graph& graph, std::vector<std::shared_ptr<WorkQueue>> streams, Kernels& kernels, Order order,
        std::vector<Placement>& placements);
 
   /// On an error before the commit point, it leaves the outside buffers as they were.
@@ -69,6 +73,7 @@ class Plan {
   int64_t spill_bytes() const { return spill_bytes_; }
   /// Transfers do not count.
   size_t num_kernels() const { return num_kernels_; }
+  size_t num_concurrent_kernels() const;
   /// Whether a run takes long enough to be worth releasing the host's lock.
   bool is_long() const { return is_long_; }
 
@@ -118,6 +123,7 @@ class Plan {
   /// Parallel to `scalars_`.
   std::vector<int32_t> variables_;
   size_t commit_ = 0;
+  std::vector<Stretch> stretches_;
   /// Each with the step that it undoes.
   std::vector<std::pair<size_t, Step>> undo_;
 

@@ -162,6 +162,7 @@ PlanReport report_on(graph::Trace trace, const Budget* budget) {
   report.result_bytes = assembly.result_bytes;
   report.kept_bytes = assembly.kept_bytes;
   report.num_kernels = static_cast<int64_t>(assembly.plan.num_kernels());
+  report.num_concurrent_kernels = static_cast<int64_t>(assembly.plan.num_concurrent_kernels());
   report.graph = to_string(assembly.graph);
   Timeline timeline = timeline_of(assembly, trace);
   timeline.limit_bytes = budget ? budget->bytes : 0;

@@ -44,6 +44,12 @@ class Plan::Runner {
  private:
   void run_up_to(size_t end) {
     while (started_ < end) {
+      if (stretch_ != plan_.stretches_.end() && stretch_->begin() == started_) [[unlikely]] {
+        started_ = stretch_->end();
+        (stretch_++)->run([this](size_t index) { run_step(index); });
+        Interruptible::poll();
+        continue;
+      }
       const size_t index = started_++;
       const Step& step = plan_.steps_[index];
       if (!tickets_.empty()) [[unlikely]] {
@@ -151,6 +157,8 @@ class Plan::Runner {
   char* const null_ = nullptr;
   char* const* const tables_[4];
   size_t started_ = 0;
+  /// The next one.
+  std::vector<Stretch>::const_iterator stretch_ = plan_.stretches_.begin();
   /// For each step on another stream.
   std::vector<Ticket> tickets_;
   std::atomic<bool> has_failed_{false};

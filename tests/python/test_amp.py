@@ -3,6 +3,7 @@
 import pytest
 import torch
 from oracle import assert_same, randn
+from processes import run_script
 
 import sorus
 
@@ -108,3 +109,23 @@ def test_a_custom_function_has_one_autocast_in_both_directions(cast_inputs, enab
         return products, x.grad
 
     assert_same(run(sorus), run(torch))
+
+
+@pytest.mark.kernels
+def test_products_on_the_bfloat16_instruction():
+    """With AVX2 it is emulated. The operands are whole numbers, so every sum is exact before it is rounded."""
+    script = """
+        import itertools
+        import numpy as np
+        import sorus
+
+        rng = np.random.default_rng(0)
+        sizes = [(70, 1, 50), (64, 64, 64), (101, 131, 203), (55, 1101, 70), (300, 515, 17), (60, 9001, 60)]
+        for (rows, depth, columns), flips in itertools.product(sizes, itertools.product([0, 1], repeat=2)):
+            arrays = [rng.integers(-9, 10, shape) for shape in [(rows, depth), (depth, columns), columns]]
+            a, b, bias = (sorus.tensor(array, dtype=sorus.bfloat16) for array in arrays)
+            a, b = (x.T.contiguous().T if flip else x for x, flip in zip([a, b], flips))
+            expected = sorus.tensor(arrays[0] @ arrays[1] + arrays[2]).bfloat16()
+            assert sorus.equal(sorus.addmm(bias, a, b), expected), (rows, depth, columns, flips)
+    """
+    run_script(script, SORUS_BF16="1")

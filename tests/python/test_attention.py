@@ -50,6 +50,24 @@ def test_masks_that_hide_whole_blocks(queries, kind, pattern):
     )
 
 
+@pytest.mark.kernels
+@pytest.mark.parametrize("queries", [1, 2])
+@pytest.mark.parametrize("visible", [(0, 1700), (0, 600), (1030, 1031), (500, 1100), (0, 0)], ids=str)
+def test_a_long_cache_is_cut_into_parts(queries, visible):
+    q, k, v = operands(queries, 1700, leading=(2, 4), shared=(2, 2), value_features=40)
+    mask = np.full((1, 1700), -np.inf, np.float32)
+    mask[:, slice(*visible)] = 5 * randn(visible[1] - visible[0]) - 200
+
+    def fn(fw, q, k, v):
+        return attention(fw, q, k, v, fw.from_numpy(mask).to(q.device), enable_gqa=True)
+
+    check(fn, q, k, v, order=0, tol=1e-4)
+    assert_same_at_any_thread_count(lambda: [fn(sorus, *map(sorus.tensor, (q, k, v)))])
+    k[0, 0, 1030] = np.nan
+    is_seen = visible[0] <= 1030 < visible[1]
+    assert fn(sorus, *map(sorus.tensor, (q, k, v)))[0, :2].isnan().all() == is_seen
+
+
 @pytest.mark.parametrize("queries", [1, 70])
 def test_hidden_blocks_are_not_read(queries):
     q, k, v = map(sorus.tensor, operands(queries, 400))

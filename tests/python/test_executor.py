@@ -8,6 +8,7 @@ import warnings
 import pytest
 from compiling import assert_close, batches, network, no_warnings, same_as_eager, snapshot, training_step
 from processes import run_script
+from threads import assert_same_at_any_thread_count
 
 import sorus
 from sorus import nn, optim
@@ -327,3 +328,37 @@ def test_run_passes_on_errors_and_ends_its_thread():
     with pytest.raises(RuntimeError, match="shape"):
         step.run(sorus.ones(n) for n in itertools.count(1))
     assert (total.item(), threading.active_count(), step.run([])) == (4, threads, None)
+
+
+def towers(count, width):
+    """A training step of independent networks on one batch."""
+    sorus.manual_seed(0)
+    model = nn.ModuleList(
+        nn.Sequential(*(nn.Sequential(nn.Linear(width, width), nn.Tanh()) for _ in range(4))) for _ in range(count)
+    )
+    optimizer = sorus.optim.SGD(model.parameters(), 0.1)
+
+    def step(x):
+        loss = sorus.stack([nn.functional.dropout(tower(x)) for tower in model]).square().mean()
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.detach()
+
+    return model, step, sorus.randn(8, width)
+
+
+def test_small_branches_run_side_by_side_with_the_same_bits():
+    def compute():
+        model, step, x = towers(6, 64)
+        step = sorus.compile(step, fullgraph=True)
+        plan = step.plan(x)
+        assert (plan.num_concurrent_kernels > plan.num_kernels / 2) == (sorus.get_num_threads() > 1)
+        return [*(step(x) for _ in range(200)), *model.parameters()]
+
+    assert_same_at_any_thread_count(compute)
+
+
+def test_a_chain_keeps_its_order():
+    chain = sorus.no_grad()(towers(1, 64)[0][0])
+    assert sorus.compile(chain).plan(sorus.randn(8, 64)).num_concurrent_kernels == 0

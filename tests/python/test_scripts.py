@@ -49,4 +49,4 @@ def test_the_benchmark_compares_a_workload():
     command = [sys.executable, ROOT / "benchmarks/compare.py", "add_tiny", "--seconds=0", "--rounds=1"]
     last_row = subprocess.check_output(command, text=True).splitlines()[-1]
     assert last_row.startswith("| add_tiny |")
-    assert last_row.endswith("x |")
+    assert last_row.endswith(("x |", "slower** |"))

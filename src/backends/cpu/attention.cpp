@@ -4,6 +4,7 @@
 #include <cmath>
 #include <optional>
 
+#include "backends/cpu/attention_decode.h"
 #include "backends/cpu/attention_tiles.h"
 #include "backends/cpu/registry.h"
 #include "sorus/runtime.h"
@@ -136,107 +137,10 @@ class TiledAttention final : public AttentionKernel {
   int64_t values_;
 };
 
-/// For too few queries to fill a vector, as in decoding. Each has a row of scores, and keys and values stream by once.
-class FewQueryAttention final : public AttentionKernel {
- public:
-  explicit FewQueryAttention(const Signature& signature)
-      : AttentionKernel(signature, true),
-        result_(shape_.per_query(signature.outputs[0])),
-        dots_(key_.rows().dots()),
-        seen_(shape_.is_causal ? std::min(shape_.keys, shape_.queries) : shape_.keys),
-        score_stride_(round_up(seen_, 16)) {
-    const int64_t width = std::max(shape_.features, shape_.value_features);
-    BufferLayout buffers;
-    rows_ = buffers.add(shape_.queries * width);
-    scores_ = buffers.add(shape_.queries * score_stride_);
-    converted_ = buffers.add(kKeyTile * width);
-    // Fetching a key takes as long as a few queries take to use it.
-    split_workspace(buffers, shape_.heads,
-                    4.0 * shape_.heads * (shape_.queries + 1) * seen_ * (shape_.features + shape_.value_features));
-  }
-
-  void launch(const Launch& launch) const override {
-    run_tasks(launch, [&](int64_t head, float* share) {
-      const Block<float> scores = {share + scores_, score_stride_};
-      const int64_t seen = keys_seen(launch, head);
-      score(launch, head, seen, scores, share);
-      for (int64_t query = 0; query < shape_.queries; ++query) {
-        float* row = scores.at(query, 0).data;
-        if (shape_.is_causal) std::fill(row + std::min(query + 1, seen), row + seen, -INFINITY);
-        steps_.softmax_row(row, seen);
-      }
-      mix(launch, head, seen, scores, share);
-    });
-  }
-
- private:
-  /// Leaves out the masked keys at the end, such as the unused part of a cache.
-  int64_t keys_seen(const Launch& launch, int64_t head) const {
-    int64_t end = seen_;
-    for (const int64_t unit : {kKeyTile, int64_t{16}}) {
-      while (end > unit) {
-        const int64_t first = (end - 1) / unit * unit;
-        if (!is_masked(launch, {head, first, end - first, 0, shape_.queries})) break;
-        end = first;
-      }
-    }
-    return end;
-  }
-
-  void score(const Launch& launch, int64_t head, int64_t seen, Block<float> scores, float* share) const {
-    const int64_t features = shape_.features;
-    const Block<float> queries = {share + rows_, features};
-    gemm_.combine(shape_.queries, features, static_cast<float>(launch.scalars[0].to_double()),
-                  query_.rows().view(launch.input(0) + query_.offset(head, 0), shape_.queries, features, queries), 0,
-                  {}, queries);
-    if (has_mask_) {
-      mask_.rows().read(launch.input(3) + mask_.offset(head, 0), shape_.queries, seen, scores);
-      if (is_bool_mask_) steps_.mask_to_bias(scores.data, shape_.queries * scores.stride);
-    }
-    for (int64_t key = 0; key < seen; key += kKeyTile) {
-      const int64_t length = std::min(kKeyTile, seen - key);
-      const char* keys = launch.input(1) + key_.offset(head, key);
-      dots_({.rows = shape_.queries,
-             .columns = length,
-             .depth = features,
-             .a = {queries.data, features, 1},
-             .b = key_.rows().view_as_stored(keys, length, features, {share + converted_, features}),
-             .c = scores.at(0, key),
-             .addend = has_mask_ ? scores.at(0, key) : Block<float>()});
-    }
-  }
-
-  void mix(const Launch& launch, int64_t head, int64_t seen, Block<const float> weights, float* share) const {
-    const int64_t features = shape_.value_features;
-    const Block<float> mixed = {share + rows_, features};
-    for (int64_t key = 0; key < seen; key += kKeyTile) {
-      const int64_t length = std::min(kKeyTile, seen - key);
-      const char* values = launch.input(2) + value_.offset(head, key);
-      gemm_.multiply({.rows = shape_.queries,
-                      .columns = features,
-                      .depth = length,
-                      .a = {weights.data + key, weights.stride, 1},
-                      .b = value_.rows().view(values, length, features, {share + converted_, features}),
-                      .c = mixed,
-                      .addend = key > 0 ? mixed : Block<float>()});
-    }
-    result_.rows().write(mixed, shape_.queries, features, launch.output(0) + result_.offset(head, 0));
-  }
-
-  HeadMatrices result_;
-  GemmKernels<float>::Product dots_;
-  int64_t seen_;
-  int64_t score_stride_;
-  // Offsets in a thread's share of the workspace.
-  int64_t rows_;
-  int64_t scores_;
-  int64_t converted_;
-};
-
 KernelPtr prepare_attention(const Signature& signature) {
   // Backward repeats the tiled kernel's sums, so only that one's statistics fit them exactly.
   if (!signature.outputs[1].present && AttentionShape(signature, true).queries <= gemm_kernels<float>().lanes / 2) {
-    return std::make_unique<FewQueryAttention>(signature);
+    return prepare_few_query_attention(signature);
   }
   return std::make_unique<TiledAttention>(signature);
 }

@@ -87,7 +87,7 @@ void differentiate(QueryColumns scores, float* grads, const float* shifts, const
   }
 }
 
-void softmax_row(float* scores, int64_t keys) {
+RowTotal softmax_row(float* scores, int64_t keys) {
   Vec maximum = splat(-INFINITY);
   for (int64_t i = 0; i < keys; i += kLanes) {
     maximum = hn::Max(maximum, load(scores + i, HWY_MIN(keys - i, kLanes), -INFINITY));
@@ -106,6 +106,7 @@ void softmax_row(float* scores, int64_t keys) {
   }
   const Vec factor = splat(total == 0 ? 0 : static_cast<float>(1 / total));
   for (int64_t i = 0; i < keys; i += kLanes) store(load(scores + i) * factor, scores + i);
+  return {hn::GetLane(shift), static_cast<float>(total)};
 }
 
 const AttentionSteps* attention_table() {

@@ -16,6 +16,12 @@ struct QueryColumns {
   int64_t queries;
 };
 
+/// The sum of the exponentials of a row's scores, less `shift`.
+struct RowTotal {
+  float shift;
+  float sum;
+};
+
 struct AttentionSteps {
   /// Turns a bool mask that was read as zeros and ones into what it adds to the scores.
   void (*mask_to_bias)(float* values, int64_t count);
@@ -30,7 +36,7 @@ struct AttentionSteps {
   void (*differentiate)(QueryColumns scores, float* grads, const float* shifts, const float* factors,
                         const float* deltas);
   /// The softmax of one query's scores, which are all zero if they were all minus infinity.
-  void (*softmax_row)(float* scores, int64_t keys);
+  RowTotal (*softmax_row)(float* scores, int64_t keys);
 };
 
 const AttentionSteps& attention_steps();

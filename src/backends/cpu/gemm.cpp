@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "backends/cpu/gemm_pairs.h"
 #include "runtime/parallel.h"
 
 namespace sorus::cpu {
@@ -96,6 +97,9 @@ class Gemm final : public Kernel {
   typename GemmKernels<T>::Product choose_kernel() const {
     if (by_dots()) return b_.dots();
     if (by_row_sums()) return b_.row_sums();
+    if constexpr (std::is_same_v<T, float>) {
+      if (plan_.in_pairs) return pair_kernels().multiply;
+    }
     return plan_.method == GemmMethod::Streamed ? kernels_.stream : kernels_.multiply;
   }
 
@@ -107,12 +111,14 @@ class Gemm final : public Kernel {
     const int64_t width = round_up(plan_.most_columns(), by_dots() ? 1 : kernels_.panel_columns);
     keeps_packed_ = plan_.method == GemmMethod::Packed && plan_.one_pass() && plan_.tasks() > plan_.threads;
     // An odd number of cache lines, so that the rows of a buffer spread over all sets.
-    depth_stride_ = round_up(plan_.block_depth, 32) + 16;
+    depth_stride_ = round_up(plan_.packed_depth(plan_.block_depth), 32) + 16;
     width_stride_ = round_up(width, 32) + 16;
 
     BufferLayout buffers;
     if (keeps_packed_) buffers.add(sizeof(PackedTag) / sizeof(T));
-    if (packs_b) packed_b_ = buffers.add(by_dots() ? width * depth_stride_ : plan_.block_depth * width_stride_);
+    if (packs_b)
+      packed_b_ =
+          buffers.add(by_dots() ? width * depth_stride_ : plan_.packed_depth(plan_.block_depth) * width_stride_);
     if (plan_.pack_a) packed_a_ = buffers.add(band * depth_stride_);
     if (plan_.staged && plan_.parts == 1)
       stage_ = buffers.add((plan_.one_pass() ? band : plan_.most_rows()) * width_stride_);
@@ -164,13 +170,13 @@ class Gemm final : public Kernel {
     const bool reuses_band = finishes && plan_.one_pass();
     const int64_t band_rows = finishes || plan_.pack_a || !epilogue_.empty() ? kBandRows : region.rows;
 
-    BlockProduct<T> product = {.columns = region.columns, .depth = pass.depth};
-    fetch_b(b_at(operands, pass), product, share);
+    BlockProduct<T> product = {.columns = region.columns, .depth = plan_.packed_depth(pass.depth)};
+    fetch_b(b_at(operands, pass), pass.depth, product, share);
     std::optional<Upcoming> upcoming;
     if (plan_.looks_ahead) product.upcoming = &upcoming.emplace(Upcoming{.b = b_lookahead(operands, pass, next)});
     for (int64_t band = 0; band < region.rows; band += band_rows) {
       product.rows = std::min(band_rows, region.rows - band);
-      fetch_a(a_at(operands, pass, band), product, share);
+      fetch_a(a_at(operands, pass, band), pass.depth, product, share);
       if (plan_.looks_ahead && plan_.pack_a) {
         const bool is_last = band + band_rows >= region.rows;
         upcoming->a =
@@ -199,7 +205,7 @@ class Gemm final : public Kernel {
   /// How many turns a `Lookahead` gets during this many rows of a pass.
   int64_t turns(const Pass& pass, int64_t rows) const {
     return ceil_div(rows, kernels_.strip_rows) * (pass.region.columns / kernels_.panel_columns) *
-           ceil_div(pass.depth, 64 / sizeof(T));
+           ceil_div(plan_.packed_depth(pass.depth), 64 / sizeof(T));
   }
 
   Lookahead a_lookahead(const Operands& operands, const Pass& pass, int64_t band, int64_t turns) const {
@@ -214,18 +220,21 @@ class Gemm final : public Kernel {
     return {source, 1, next.depth * next.region.columns * int64_t{sizeof(T)}, 0, count};
   }
 
-  void fetch_a(const char* source, BlockProduct<T>& product, T* share) const {
+  void fetch_a(const char* source, int64_t depth, BlockProduct<T>& product, T* share) const {
     const MatrixLayout& a = plan_.problem.a.matrix;
     T* packed = share + packed_a_;
     if (!plan_.pack_a) {
       product.a = {reinterpret_cast<const T*>(source), a.row_stride, a.column_stride};
-    } else {
-      a_.read(source, product.rows, product.depth, {packed, depth_stride_});
-      product.a = {packed, depth_stride_, 1};
+      return;
     }
+    product.a = {packed, depth_stride_, 1};
+    if constexpr (std::is_same_v<T, float>) {
+      if (plan_.in_pairs) return read_pairs(a.transposed(), source, depth, product.rows, {packed, depth_stride_}, true);
+    }
+    a_.read(source, product.rows, depth, {packed, depth_stride_});
   }
 
-  void fetch_b(const char* source, BlockProduct<T>& product, T* share) const {
+  void fetch_b(const char* source, int64_t depth, BlockProduct<T>& product, T* share) const {
     T* packed = share + packed_b_;
     if (by_row_sums()) {
       product.b = b_.view_as_stored(source, product.depth, product.columns, {});
@@ -244,13 +253,22 @@ class Gemm final : public Kernel {
       product.b = b_.view_as_stored(source, product.columns, product.depth, {packed, depth_stride_});
       return;
     }
-    const PackedTag tag = {source, product.depth, product.columns};
+    const PackedTag tag = {source, depth, product.columns};
     const Block<T> panels = {packed, std::min(kernels_.panel_columns, round_up(product.columns, kernels_.lanes))};
-    if (!keeps_packed_ || std::exchange(packed_tag(share), tag) != tag) {
-      b_.read_panels(source, product.depth, product.columns, panels);
-    }
+    if (!keeps_packed_ || std::exchange(packed_tag(share), tag) != tag) pack_b(source, depth, product.columns, panels);
     product.b = panels;
     product.panel_stride = product.depth * kernels_.panel_columns;
+  }
+
+  void pack_b(const char* source, int64_t depth, int64_t columns, Block<T> panels) const {
+    if (!plan_.in_pairs) return b_.read_panels(source, depth, columns, panels);
+    if constexpr (std::is_same_v<T, float>) {
+      for (int64_t column = 0; column < columns; column += kernels_.panel_columns) {
+        read_pairs(b_.layout(), source + b_.layout().offset(0, column), depth,
+                   std::min(kernels_.panel_columns, columns - column), panels.at(0, column * plan_.packed_depth(depth)),
+                   false);
+      }
+    }
   }
 
   /// Turns a band of complete sums, which it may overwrite, into results.

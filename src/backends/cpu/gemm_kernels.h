@@ -74,4 +74,14 @@ const GemmKernels<float>& gemm_kernels<float>();
 template <>
 const GemmKernels<double>& gemm_kernels<double>();
 
+/// For floats that are pairs of bfloat16; see `gemm_pairs.h`. They are null on instruction sets other than x86's two.
+struct PairKernels {
+  /// The depth counts pairs.
+  GemmKernels<float>::Product multiply;
+  /// `odd` may be null, for zeros.
+  void (*interleave)(const uint16_t* even, const uint16_t* odd, float* pairs, int64_t count);
+};
+
+PairKernels pair_kernels();
+
 }  // namespace sorus::cpu

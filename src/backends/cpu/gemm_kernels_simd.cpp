@@ -1,4 +1,5 @@
 #include <array>
+#include <cstring>
 #include <utility>
 
 #include "backends/cpu/gemm_kernels.h"
@@ -23,10 +24,33 @@ constexpr int kStripRows = HWY_ARCH_ARM_A64 ? 5 : 6;
 constexpr int kPanelVectors = kHas32Registers ? 4 : 2;
 constexpr int64_t kDepthThatHidesAMiss = 32;
 
+enum class Tiles : uint8_t { Plain, Streaming, OfPairs };
+
+/// `sum + a * b`. Tests on AVX2 run the tiles of pairs on an emulation of the instruction.
+template <Tiles kTiles, class V>
+HWY_INLINE V multiply_add(V a, V b, V sum) {
+  if constexpr (kTiles != Tiles::OfPairs) {
+    return hn::MulAdd(a, b, sum);
+  } else {
+#if HWY_TARGET == HWY_AVX3
+    // As assembly, because the function is not compiled for this extension.
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+#else
+    const hn::DFromV<V> d;
+    const hn::RebindToUnsigned<decltype(d)> words;
+    const auto even = [&](V v) HWY_ATTR { return hn::BitCast(d, hn::ShiftLeft<16>(hn::BitCast(words, v))); };
+    const V odd = hn::BitCast(d, hn::Set(words, 0xFFFF0000U));
+    return hn::MulAdd(even(a), even(b), hn::MulAdd(hn::And(a, odd), hn::And(b, odd), sum));
+#endif
+  }
+}
+
 /// Computes `count` tiles side by side, the first at `row` and `column`. `b` is at that column.
-template <class T, int kRows, int kVectors, bool kPartial, bool kStreams = false>
+template <class T, int kRows, int kVectors, bool kPartial, Tiles kTiles>
 void multiply_tiles(const BlockProduct<T>& product, int64_t row, int64_t column, const T* panel, int64_t count) {
   constexpr int kWidth = kVectors * kLanes<T>;
+  constexpr bool kStreams = kTiles == Tiles::Streaming;
   const int64_t depth = product.depth;
   const int64_t a_row = product.a.row_stride;
   const int64_t a_column = product.a.column_stride;
@@ -62,7 +86,8 @@ void multiply_tiles(const BlockProduct<T>& product, int64_t row, int64_t column,
         if (kStreams) prefetch_run<kWidth>(b, depth * b_row);
         SORUS_UNROLL for (int r = 0; r < kRows; ++r) {
           const Vec<T> factor = hn::Set(Tag<T>(), a[r * a_row]);
-          SORUS_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(factor, columns[v], sums[r][v]);
+          SORUS_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] =
+              multiply_add<kTiles>(factor, columns[v], sums[r][v]);
         }
         a += a_column;
         b += b_row;
@@ -84,19 +109,19 @@ void multiply_tiles(const BlockProduct<T>& product, int64_t row, int64_t column,
 }
 
 /// Indexed by the tile's whole vectors, where zero stands for a partial one.
-template <class T, int kRows, int... kVectors>
+template <class T, Tiles kTiles, int kRows, int... kVectors>
 constexpr auto tiles_of_height(std::integer_sequence<int, kVectors...>) {
-  return std::array{&multiply_tiles < T, kRows, HWY_MAX(kVectors, 1), kVectors == 0 && (kLanes<T> > 1) > ...};
+  return std::array{&multiply_tiles<T, kRows, HWY_MAX(kVectors, 1), (kVectors == 0 && kLanes<T> > 1), kTiles>...};
 }
 
-template <class T, int... kRows>
+template <class T, Tiles kTiles, int... kRows>
 constexpr auto all_tiles(std::integer_sequence<int, kRows...>) {
-  return std::array{tiles_of_height<T, kRows + 1>(std::make_integer_sequence<int, kPanelVectors + 1>())...};
+  return std::array{tiles_of_height<T, kTiles, kRows + 1>(std::make_integer_sequence<int, kPanelVectors + 1>())...};
 }
 
-template <class T>
+template <class T, Tiles kKind = Tiles::Plain>
 void multiply(const BlockProduct<T>& product) {
-  static constexpr auto kTiles = all_tiles<T>(std::make_integer_sequence<int, kStripRows>());
+  static constexpr auto kTiles = all_tiles<T, kKind>(std::make_integer_sequence<int, kStripRows>());
   constexpr int kPanel = kPanelVectors * kLanes<T>;
   const int64_t panels = product.columns / kPanel;
   const int64_t vectors = product.columns % kPanel / kLanes<T>;
@@ -114,7 +139,7 @@ void multiply(const BlockProduct<T>& product) {
 
 template <class T, int... kRows>
 constexpr auto all_streaming_tiles(std::integer_sequence<int, kRows...>) {
-  return std::array{&multiply_tiles<T, kRows + 1, kPanelVectors, false, true>...};
+  return std::array{&multiply_tiles<T, kRows + 1, kPanelVectors, false, Tiles::Streaming>...};
 }
 
 template <class T>
@@ -227,6 +252,21 @@ void combine(int64_t rows, int64_t columns, T alpha, Block<const T> x, T beta, B
   }
 }
 
+[[maybe_unused]] void interleave(const uint16_t* even, const uint16_t* odd, float* pairs, int64_t count) {
+  constexpr Tag<uint32_t> words;
+  constexpr hn::Rebind<uint16_t, Tag<uint32_t>> halves;
+  int64_t at = 0;
+  for (; at + kLanes<float> <= count; at += kLanes<float>) {
+    Vec<uint32_t> both = hn::PromoteTo(words, hn::LoadU(halves, even + at));
+    if (odd) both |= hn::ShiftLeft<16>(hn::PromoteTo(words, hn::LoadU(halves, odd + at)));
+    store<false>(hn::BitCast(Tag<float>(), both), pairs + at, 0);
+  }
+  for (; at < count; ++at) {
+    const uint16_t both[] = {even[at], odd ? odd[at] : uint16_t{0}};
+    std::memcpy(pairs + at, both, sizeof(both));
+  }
+}
+
 template <class T>
 constexpr GemmKernels<T> kKernels = {.lanes = kLanes<T>,
                                      .strip_rows = kStripRows,
@@ -243,6 +283,14 @@ constexpr GemmKernels<T> kKernels = {.lanes = kLanes<T>,
 const GemmKernels<float>* gemm_float_table() { return &gemm::kKernels<float>; }
 const GemmKernels<double>* gemm_double_table() { return &gemm::kKernels<double>; }
 
+PairKernels gemm_pair_table() {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  return {gemm::multiply<float, gemm::Tiles::OfPairs>, gemm::interleave};
+#else
+  return {};
+#endif
+}
+
 }  // namespace sorus::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -251,6 +299,9 @@ namespace sorus::cpu {
 
 HWY_EXPORT(gemm_float_table);
 HWY_EXPORT(gemm_double_table);
+HWY_EXPORT(gemm_pair_table);
+
+PairKernels pair_kernels() { return HWY_DYNAMIC_DISPATCH(gemm_pair_table)(); }
 
 template <>
 const GemmKernels<float>& gemm_kernels<float>() {

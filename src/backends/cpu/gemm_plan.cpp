@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "backends/cpu/gemm_pairs.h"
 #include "primitives/matmul.h"
 #include "sorus/runtime.h"
 
@@ -138,7 +139,7 @@ class Planner {
     // Four sums are needed to cover the latency of a multiply-add, and a step has one cycle of overhead.
     const int64_t vectors = ceil_div(columns, tile_.lanes);
     const double step = std::max(4.0, (rows + 1.0) * vectors);
-    return cycles + step * (vectors == 1 ? 1.15 : 1) * p.depth;
+    return cycles + step * (vectors == 1 ? 1.15 : 1) * plan_.packed_depth(p.depth);
   }
 
   void choose_method(bool by_dots) {
@@ -154,7 +155,8 @@ class Planner {
     const bool is_tiny = bytes <= kTinyBytes && p.b.matrix.row_stride % tile_.lanes == 0;
     if (p.is_b_packed) {
       plan_.method = GemmMethod::Prepacked;
-    } else if (p.b.matrix.column_stride == 1 && (p.b.matrix.is_narrow() ? p.rows <= kNarrowSummedRows : !is_small && p.rows <= kSummedRows) &&
+    } else if (p.b.matrix.column_stride == 1 &&
+               (p.b.matrix.is_narrow() ? p.rows <= kNarrowSummedRows : !is_small && p.rows <= kSummedRows) &&
                p.columns >= prim::kBlockCodes && tile_.dtype == DType::Float32) {
       plan_.method = GemmMethod::RowSums;
     } else if (is_block(p.b.matrix) && !is_small && p.rows <= kStreamedRows && p.columns > tile_.columns) {
@@ -163,6 +165,7 @@ class Planner {
       const bool in_place = is_block(p.b.matrix) && (is_tiny || p.rows <= (is_small ? kCachedRows : kStreamedRows));
       plan_.method = in_place ? GemmMethod::InPlace : GemmMethod::Packed;
     }
+    plan_.in_pairs = plan_.method == GemmMethod::Packed && multiplies_in_pairs(a, p.b.matrix);
     is_scattered_ = a.column_stride * element_size(tile_.dtype) > 256 && p.depth > kScatteredLines && !streams();
     // The widest tiles take long enough over a step to hide the wait for a line from L2.
     const bool hides_wait = tile_.columns * element_size(tile_.dtype) >= 256;
@@ -200,6 +203,7 @@ class Planner {
     if (plan_.method == GemmMethod::Dots) return kDotDepth;
     if (sums_rows()) return kDotDepth;
     if (streams()) return kStreamDepth;
+    if (plan_.in_pairs) return 2 * kShallowDepth;
     if (plan_.pack_a || is_scattered_) return kShallowDepth;
     return plan_.part_depth <= kOnePassDepth ? kOnePassDepth : kBlockDepth;
   }
@@ -210,7 +214,7 @@ class Planner {
     if (sums_rows()) return kSummedResults / p.rows;
     const int64_t room = block_bytes() / element_size(tile_.dtype);
     const int64_t by_results = room / (plan_.staged || streams() ? 4 : 1) / std::min(p.rows, GemmPlan::kBandRows);
-    if (plan_.method == GemmMethod::Packed) return std::min(room / plan_.block_depth, by_results);
+    if (plan_.method == GemmMethod::Packed) return std::min(room / plan_.packed_depth(plan_.block_depth), by_results);
     // The next block arrives while this one is in use.
     if (p.is_b_packed) return std::min(room / 2 / plan_.block_depth, by_results);
     const bool packs = plan_.method == GemmMethod::Dots && p.b.matrix.row_stride != 1;

@@ -86,6 +86,8 @@ struct GemmPlan {
   bool swapped;
   GemmMethod method;
   bool pack_a;
+  /// Whether both operands are packed as pairs of bfloat16.
+  bool in_pairs;
   /// Whether sums gather in a buffer, because `c` or the addend needs more than `BlockProduct` can do.
   bool staged;
   /// Whether the blocks that are packed, or were, are fetched during the work on the blocks before them.
@@ -103,6 +105,8 @@ struct GemmPlan {
   int64_t column_blocks;
   int threads;
 
+  /// The elements that this much of the depth takes once it is packed.
+  int64_t packed_depth(int64_t depth) const { return in_pairs ? (depth + 1) / 2 : depth; }
   bool one_pass() const { return block_depth == part_depth; }
   int64_t tasks() const { return problem.batches * parts * row_blocks * column_blocks; }
   Pass first_pass(int64_t task) const;

@@ -64,4 +64,22 @@ std::string_view cpu_instruction_set() {
 
 void cpu::select_instruction_set() { cpu_instruction_set(); }
 
+bool cpu::uses_bfloat16_instruction() {
+  static const bool uses = [] {
+    const char* text = std::getenv("SORUS_BF16");
+    const std::string_view wanted = text ? text : "";
+    SORUS_CHECK_AS(ValueError, wanted.empty() || wanted == "0" || wanted == "1",
+                   "SORUS_BF16 is '{}', but must be 0 or 1", wanted);
+#if HWY_ARCH_X86
+    if (cpu_instruction_set() == "avx512") {
+      // Only AMD's cores are known to issue it as often as a float32 multiply-add.
+      return __builtin_cpu_supports("avx512bf16") != 0 &&
+             (wanted.empty() ? __builtin_cpu_is("amd") != 0 : wanted == "1");
+    }
+#endif
+    return wanted == "1";
+  }();
+  return uses;
+}
+
 }  // namespace sorus

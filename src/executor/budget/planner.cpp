@@ -225,7 +225,7 @@ class Planner {
     std::vector<std::shared_ptr<WorkQueue>> streams;
     if (std::ranges::any_of(graph.nodes, [](const Node& node) { return node.stream != 0; }))
       streams.push_back(transfers_);
-    return {std::move(graph), trace_, std::move(streams), kernels_};
+    return {std::move(graph), trace_, std::move(streams), kernels_, Order::Strict};
   }
 
   Graph graph_;
@@ -241,7 +241,7 @@ Assembly assemble(Graph graph, const Trace& trace, const Budget* budget, int64_t
   Graph original = budget || least_bytes ? graph : Graph();
   Kernels kernels;
   optimize(graph);
-  std::optional<Assembly> plain(std::in_place, std::move(graph), trace, trace.streams, kernels);
+  std::optional<Assembly> plain(std::in_place, std::move(graph), trace, trace.streams, kernels, Order::SideBySide);
   const int64_t plain_bytes = plain->peak_bytes();
   if (budget != nullptr && plain_bytes > budget->bytes) plain.reset();
   if (plain && least_bytes == nullptr) return std::move(*plain);
