@@ -84,7 +84,7 @@ nb::tuple load(const nb::bytes& source, bool is_path) {
   nb::list weights;
   for (size_t index = 0; index < loaded.weights.size(); ++index) {
     const onnx::Weight& weight = loaded.program->weights()[index];
-    weights.append(nb::make_tuple(to_text(weight.path), weight.is_parameter, loaded.weights[index]));
+    weights.append(nb::make_tuple(to_text(weight.path), weight.is_parameter, weight.is_matrix, loaded.weights[index]));
   }
   return nb::make_tuple(OnnxProgram{loaded.program}, weights);
 }

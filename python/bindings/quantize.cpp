@@ -17,10 +17,10 @@ using QuantizedParts = std::tuple<int64_t, Tensor, Tensor, DType, bool>;
 
 const Section kQuantizeSection([](nb::module_& module) {
   module.def("quantize", [](const Tensor& matrix, int64_t bits) { return quantize(matrix, bits); });
-  module.def("quantize_parameters",
-             [](const nn::Named<Tensor>& parameters, int64_t bits, std::vector<std::string> skip) {
-               nn::quantize_parameters(parameters, {bits, std::move(skip)});
-             });
+  module.def("quantize_parameters", [](const nn::Named<Tensor>& parameters, const std::vector<Tensor>& exempt,
+                                       int64_t bits, std::vector<std::string> skip) {
+    nn::quantize_parameters(parameters, exempt, {bits, std::move(skip)});
+  });
   module.def("quantized_parts", [](const Tensor& tensor) -> std::optional<QuantizedParts> {
     const std::optional<QuantizedWindow> window = quantized_window(tensor);
     if (!window || !window->is_whole()) return std::nullopt;
@@ -31,6 +31,8 @@ const Section kQuantizeSection([](nb::module_& module) {
     const auto& [bits, codes, statistics, dtype, transposed] = parts;
     return make_quantized({bits, codes, statistics, dtype}, transposed);
   });
+  module.def("quantized_bits", quantized_bits, nb::arg("input"),
+             "16, 8 or 4 for a quantized tensor or a view of one, and otherwise None.");
   module.def("load_values", load_values);
 });
 

@@ -19,6 +19,7 @@ from sorus._C import (
     is_grad_enabled as is_grad_enabled,
     is_inference_mode_enabled as is_inference_mode_enabled,
     promote_types as promote_types,
+    quantized_bits as quantized_bits,
     set_default_dtype as set_default_dtype,
     set_num_threads as set_num_threads,
     set_stream as set_stream,

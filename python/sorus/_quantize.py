@@ -15,14 +15,14 @@ _M = TypeVar("_M", bound="Module")
 
 
 @overload
-def quantize(model: _M, bits: int = 8, *, skip: Iterable[str] = ()) -> _M: ...
+def quantize(model: _M, /, bits: int = 8, *, skip: Iterable[str] = ()) -> _M: ...
 @overload
-def quantize(model: Tensor, bits: int = 8) -> Tensor: ...
-def quantize(model: Any, bits: int = 8, *, skip: Iterable[str] = ()) -> Any:
+def quantize(model: Tensor, /, bits: int = 8) -> Tensor: ...
+def quantize(model: Any, /, bits: int = 8, *, skip: Iterable[str] = ()) -> Any:
     """Stores a model's weight matrices in 16, 8 or 4 bits, freezes them, and returns the model.
 
-    It takes the parameters that are matrices of at least 64 by 64, unless they are float64 or `skip` has their name or
-    that of a module above them. Activations keep their dtype. Given one matrix, it returns a quantized copy.
+    It takes the parameters that are matrices of at least 64 by 64, unless `skip` has their name or that of a module
+    above them, or they are float64 or masks. Activations keep their dtype. For one matrix it returns a quantized copy.
     """
     from sorus.nn import Module
 
@@ -36,6 +36,7 @@ def quantize(model: Any, bits: int = 8, *, skip: Iterable[str] = ()) -> Any:
             raise ValueError("quantize: skip applies to a module, not to a tensor")
         return _C.quantize(model, bits)
     if not isinstance(model, Module):
-        raise TypeError(f"quantize: expected a sorus.nn.Module or a tensor, not a {type(model).__name__}")
-    _C.quantize_parameters(list(model.named_parameters(remove_duplicate=False)), bits, names)
+        raise TypeError(f"quantize: expected a sorus.nn.Module or a tensor, not {type(model).__name__}")
+    exempt = [weight for module in model.modules() for weight in getattr(module, "_never_quantized", list)()]
+    _C.quantize_parameters(list(model.named_parameters(remove_duplicate=False)), exempt, bits, names)
     return model

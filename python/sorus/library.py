@@ -70,7 +70,9 @@ class CustomOpDef:
         arguments = Structure((args, kwargs), inputs)
         is_meta = any(x.is_meta for x in inputs)
         if not is_meta and not _C.is_compiling():
-            return self._call_kernel(arguments, inputs)
+            return self._call_kernel(
+                arguments, [x.clone() if x.is_quantized and not any(x is y for y in mutated) else x for x in inputs]
+            )
         models: list[Tensor] = []
         results = Structure(
             self._infer(*map_tensors(lambda x: _ops.empty_like(x, device="meta"), (args, kwargs))), models

@@ -172,7 +172,8 @@ bool needs_copy(const Call& call, const Tensor& input, TensorList outputs) {
 }
 
 void check_writable(const char* op, const Tensor& tensor) {
-  SORUS_CHECK(!impl(tensor).storage->quantized, "{}: a quantized tensor cannot be written; dequantize() it first", op);
+  SORUS_CHECK(!impl(tensor).storage->quantized,
+              "{}: a quantized tensor cannot be written; dequantize() it, or let quantize skip it", op);
   SORUS_CHECK(!impl(tensor).storage->read_only,
               "{}: the tensor shares the memory of a read-only array or operand; clone() it first", op);
 }

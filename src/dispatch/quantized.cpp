@@ -24,7 +24,7 @@ const AttachedMatrix* attached_matrix(const Tensor& tensor) {
 
 void check_parts(const QuantizedMatrix& matrix) {
   const auto& [bits, codes, statistics, dtype] = matrix;
-  SORUS_CHECK(bits == 16 || bits == 8 || bits == 4, "a quantized tensor has 16, 8 or 4 bits, not {}", bits);
+  check_quantized_bits(bits);
   SORUS_CHECK(is_floating_point(dtype) && dtype != DType::Float64, "a quantized tensor cannot be {}", dtype);
   SORUS_CHECK(statistics.dtype() == DType::Float32 && statistics.dim() == 2 && statistics.size(0) == 2 &&
                   statistics.size(1) > 0 && statistics.is_contiguous() && !quantized_matrix(statistics),
@@ -41,6 +41,10 @@ void check_parts(const QuantizedMatrix& matrix) {
 int64_t code_columns(int64_t bits, int64_t columns) { return prim::codes_layout(bits, 1, columns).sizes[1]; }
 
 }  // namespace
+
+void check_quantized_bits(int64_t bits) {
+  SORUS_CHECK_AS(ValueError, bits == 16 || bits == 8 || bits == 4, "quantize: bits must be 16, 8 or 4, not {}", bits);
+}
 
 Tensor make_quantized(QuantizedMatrix matrix, bool transposed) {
   check_parts(matrix);

@@ -20,6 +20,9 @@ struct QuantizedMatrix {
   int64_t columns() const { return statistics.size(1); }
 };
 
+/// Throws `ValueError` unless there is such a format.
+void check_quantized_bits(int64_t bits);
+
 /// Throws unless the parts fit together, so they may come from a file.
 Tensor make_quantized(QuantizedMatrix matrix, bool transposed = false);
 

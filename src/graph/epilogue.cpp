@@ -13,7 +13,11 @@ using prim::Epilogue;
 class Chain {
  public:
   Chain(Graph& graph, const Accesses& accesses, NodeId id)
-      : graph_(graph), accesses_(accesses), fused_(graph.nodes[id]), members_(1, id) {}
+      : graph_(graph),
+        accesses_(accesses),
+        fused_(graph.nodes[id]),
+        members_(1, id),
+        stays_(fused_.outputs.size() > 1) {}
 
   /// Takes in the first reader of the value so far, if that is possible.
   bool extend() {
@@ -22,8 +26,9 @@ class Chain {
     if (accesses_.definition(value.buffer) != members_.back() || readers.empty()) return false;
     const NodeId next = readers[0];
     const bool keeps = readers.size() > 1;
-    if ((keeps && epilogue_.kept) || next >= kept_reader_ || !is_step(graph_.nodes[next], value.buffer)) return false;
-    if (!can_end_at(next)) return false;
+    if ((keeps && (stays_ || epilogue_.kept)) || next >= kept_reader_ || !is_step(graph_.nodes[next], value.buffer))
+      return false;
+    if (stays_ ? !can_advance(next, value.buffer) : !can_end_at(next)) return false;
     if (keeps) {
       epilogue_.kept = epilogue_.steps.size();
       fused_.outputs.push_back(value);
@@ -35,12 +40,13 @@ class Chain {
   }
 
   NodeId commit() {
+    const NodeId place = stays_ ? members_[0] : members_.back();
     if (members_.size() > 1) {
       for (const NodeId id : members_) graph_.nodes[id].primitive = nullptr;
       fused_.program = std::make_shared<Epilogue>(std::move(epilogue_));
-      graph_.nodes[members_.back()] = std::move(fused_);
+      graph_.nodes[place] = std::move(fused_);
     }
-    return members_.back();
+    return place;
   }
 
  private:
@@ -63,6 +69,17 @@ class Chain {
     const auto is_overwritten = [&](const Operand& input) { return may_overlap(input, node.outputs[0]); };
     return std::ranges::none_of(fused_.inputs, is_overwritten) && std::ranges::none_of(node.inputs, is_overwritten) &&
            std::ranges::all_of(members_, [&](NodeId id) { return can_delay(graph_, accesses_, id, last); });
+  }
+
+  /// Whether the step gives the same in the place of the first node, and nothing sees that it came early.
+  bool can_advance(NodeId step, BufferId value) const {
+    const Node& node = graph_.nodes[step];
+    const auto is_ready = [&](const Operand& input) {
+      return !input.present() || input.buffer == value ||
+             !accesses_.is_written_between(input.buffer, members_[0] - 1, step);
+    };
+    return accesses_.definition(node.outputs[0].buffer) == step && std::ranges::all_of(node.inputs, is_ready) &&
+           std::ranges::all_of(node.scalars, &Number::is_constant);
   }
 
   void add_step(const Node& node, BufferId value) {
@@ -89,6 +106,8 @@ class Chain {
   Node fused_;
   Epilogue epilogue_;
   SmallVector<NodeId, 4> members_;
+  /// A node with further outputs cannot wait for the steps, so they come to it.
+  bool stays_;
   /// The first node outside the chain that reads the kept value, which the chain must end before.
   NodeId kept_reader_ = std::numeric_limits<NodeId>::max();
 };

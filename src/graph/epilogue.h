@@ -4,11 +4,11 @@
 
 namespace sorus::graph {
 
-/// Makes the pointwise nodes that follow node `id` its `prim::Epilogue`. The node has one output and no program, and
-/// its primitive must accept an epilogue. It takes the place of the last of those nodes, which is returned; the others
-/// are left for `Graph::sweep`. If there is nothing to gain, it stays where it is.
+/// Makes the pointwise nodes that follow node `id` its `prim::Epilogue`. The node has no program, and its primitive
+/// must accept an epilogue. With one output it takes the place of the last of those nodes, and with more it keeps its
+/// own. That place is returned; the others are left for `Graph::sweep`.
 ///
-/// Reads only move later, and no write moves past a read, so the same `accesses` serve for further calls.
+/// No write moves past a read of its buffer, so the same `accesses` serve for further calls in one pass.
 NodeId attach_epilogue(Graph& graph, const Accesses& accesses, NodeId id);
 
 /// Whether node `id` would read the same values just before node `place`.

@@ -32,6 +32,7 @@ constexpr Pass kPasses[] = {
     {"matmul in place", accumulate_matmuls_in_place},
     {"pack matrices", pack_matrices},
     {"convolution packing", pack_convolutions},
+    {"batch norm epilogues", fuse_batch_norm_epilogues},
     {"hoist", hoist_steady_work},
     {"dead code", remove_dead_code},
     {"fusion", fuse_pointwise},

@@ -33,6 +33,7 @@ void reuse_in_place(Graph& graph);
 void narrow_matmuls(Graph& graph);
 void fold_matmul_sums(Graph& graph);
 void fuse_matmul_epilogues(Graph& graph);
+void fuse_batch_norm_epilogues(Graph& graph);
 void accumulate_matmuls_in_place(Graph& graph);
 void pack_matrices(Graph& graph);
 

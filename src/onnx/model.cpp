@@ -55,6 +55,14 @@ Model::Model(std::shared_ptr<const Program> program, std::vector<Tensor> weights
   }
 }
 
+std::vector<Tensor> Model::never_quantized() const {
+  std::vector<Tensor> others;
+  for (size_t index = 0; index < weights_.size(); ++index) {
+    if (!program_->weights()[index].is_matrix) others.push_back(weights_[index]);
+  }
+  return others;
+}
+
 const ModelInfo& Model::info() const { return program_->info(); }
 
 std::vector<Tensor> Model::forward(const std::vector<Tensor>& inputs) {

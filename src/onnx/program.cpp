@@ -142,10 +142,10 @@ void Program::read_values(const std::vector<TensorProto*>& protos, TensorFiles& 
   assign_roles(initializers, model_.graph, lowered_.main, constants_);
   std::vector<std::string_view> names;
   for (size_t position = 0; position < initializers.size(); ++position) {
-    const auto [name, slot, role] = initializers[position];
+    const auto [name, slot, role, is_matrix] = initializers[position];
     if (role == Role::Constant) continue;
     names.push_back(name);
-    weights_.push_back({"", role == Role::Parameter, slot, position});
+    weights_.push_back({"", role == Role::Parameter, is_matrix, slot, position});
     weights.push_back(std::exchange(constants_[slot], {}).tensor());
     initializers_[position].second = {};
   }

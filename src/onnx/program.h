@@ -18,6 +18,8 @@ struct Weight {
   std::string path;
   /// Else it is a buffer.
   bool is_parameter;
+  /// As in `Initializer`.
+  bool is_matrix;
   Slot slot;
   /// Its place among the `StoredTensors`' initializers.
   size_t position;

@@ -23,6 +23,7 @@ struct Uses {
   /// It follows from what the file stores and from shapes, whatever the inputs' values.
   bool is_fixed = false;
   bool is_product = false;
+  bool is_matrix = false;
   /// Only such values are looked into, so that the large weights of a mapped file stay unread.
   bool may_be_mask = false;
 };
@@ -44,6 +45,19 @@ bool is_layer(const Step& step) {
 bool takes_masks(const Step& step) {
   constexpr std::string_view kOperators[] = {"Add", "Attention", "Expand", "Slice", "Where"};
   return std::ranges::any_of(kOperators, [&](std::string_view name) { return step.is(name); });
+}
+
+bool is_any_of(const Step& step, ListView<std::string_view> names) {
+  return step.op != nullptr && std::ranges::count(names, step.op->name) > 0;
+}
+
+/// Whether the step multiplies by this input or looks up its rows, or passes it on to one that does.
+bool takes_as_matrix(const Step& step, size_t index, const std::vector<Uses>& uses) {
+  if (is_any_of(step, {"MatMul", "Gemm", "FusedMatMul", "FusedGemm", "Einsum"})) return index < 2;
+  if (step.is("Gather")) return index == 0;
+  const auto is_matrix = [&](Slot slot) { return slot != kNoSlot && uses[slot].is_matrix; };
+  return index == 0 && is_any_of(step, {"Transpose", "Identity", "Split", "Slice"}) &&
+         std::ranges::any_of(step.outputs, is_matrix);
 }
 
 std::vector<Uses> find_uses(const Body& main, const Frame& stored) {
@@ -75,6 +89,9 @@ std::vector<Uses> find_uses(const Body& main, const Frame& stored) {
 
   // What a setting or a statistic is computed from is one too.
   for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+    for (size_t index = 0; index < (*step)->inputs.size(); ++index) {
+      if (takes_as_matrix(**step, index, uses)) uses[(*step)->inputs[index]].is_matrix = true;
+    }
     for (const Slot slot : (*step)->outputs) {
       const Uses output = uses[slot];
       if (slot == kNoSlot || !output.is_fixed || !(output.is_setting || output.is_statistic)) continue;
@@ -186,7 +203,8 @@ void assign_roles(std::vector<Initializer>& initializers, const GraphProto& grap
                   const Frame& stored) {
   const std::vector<Uses> uses = find_uses(main, stored);
   const std::map<std::string_view, Role> notes = noted_roles(graph);
-  for (auto& [name, slot, role] : initializers) {
+  for (auto& [name, slot, role, is_matrix] : initializers) {
+    is_matrix = uses[slot].is_matrix;
     const auto note = notes.find(name);
     role = role_of(name, stored[slot], uses[slot], note == notes.end() ? std::nullopt : std::optional(note->second));
   }

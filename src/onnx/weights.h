@@ -14,6 +14,8 @@ struct Initializer {
   std::string_view name;
   Slot slot;
   Role role = Role::Constant;
+  /// Whether a product or a lookup takes it as its matrix, which a mask or a table of angles is not.
+  bool is_matrix = false;
 };
 
 /// Sets the roles. `stored` has the values of the initializers and of the Constant nodes.

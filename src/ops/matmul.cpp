@@ -87,6 +87,25 @@ void product_gradient(Backward& back, const FactorForm& a, const FactorForm& b, 
   }
 }
 
+/// Undefined unless a factor is a quantized matrix whose codes the product can read. The shapes have been checked.
+Tensor product_on_codes(Factor a, Factor b, const Tensor& addend, Scalar beta, Scalar alpha) {
+  const auto window_of = [&](Factor factor) {
+    const bool suits =
+        quantized_matrix(factor.tensor) && factor.tensor.dim() == 2 && is_one(alpha) && !needs_grad(factor.tensor);
+    return suits ? quantized_window(factor.operand()) : std::nullopt;
+  };
+  const auto values = [](Factor factor) {
+    return factor.is_transposed && factor.tensor.dim() > 1 ? adjoint(factor.tensor) : factor.tensor;
+  };
+  const auto added = [&] { return addend.defined() && beta.to_bool() ? scaled(addend, beta) : Tensor(); };
+  if (const auto window = window_of(b)) return quantized_product(values(a), *window, added());
+  const auto window = window_of(a.transposed());
+  if (!window) return {};
+  const Tensor flipped = quantized_product(values(b.transposed()), *window, {}), bias = added();
+  const Tensor result = contiguous(values({flipped, true}));
+  return bias.defined() ? result + bias : result;
+}
+
 /// `alpha * a @ b + beta * addend`.
 Tensor product(OpName name, Factor a, Factor b, const Tensor& addend, Scalar beta, Scalar alpha) {
   static const Layout kAbsent = Layout::absent();
@@ -94,10 +113,7 @@ Tensor product(OpName name, Factor a, Factor b, const Tensor& addend, Scalar bet
   const Tensor right = b.operand();
   prim::matmul_sizes(name.op, layout_of(left), layout_of(right), addend.defined() ? layout_of(addend) : kAbsent);
   const bool uses_addend = addend.defined() && beta.to_bool();
-  if (const auto window = quantized_window(right);
-      window && !a.is_transposed && is_one(alpha) && !needs_grad(b.tensor)) {
-    return quantized_product(left, *window, uses_addend ? scaled(addend, beta) : Tensor());
-  }
+  if (const Tensor result = product_on_codes(a, b, addend, beta, alpha); result.defined()) return result;
   // Short matrices that share `b` are worth a copy that lets them be multiplied as one.
   if (left.dim() > 2 && right.dim() == 2 && left.size(-2) > 1 && left.size(-2) < 64 && !left.is_contiguous() &&
       active_exporter() == nullptr) {
@@ -124,15 +140,15 @@ Tensor product(OpName name, Factor a, Factor b, const Tensor& addend, Scalar bet
 Tensor autocast_product(OpName name, const Tensor& a, Factor b, const Tensor& addend = {}, Scalar beta = 1,
                         Scalar alpha = 1) {
   if (!get_autocast()) return product(name, {a}, b, addend, beta, alpha);
-  if (quantized_matrix(b.tensor)) {  // A narrow copy of it would cost more than the product.
-    const Tensor narrow = autocast_narrow(a);
-    const auto widened = [&](const Tensor& x) {
-      return x.defined() && x.dtype() == get_autocast() ? to(x, b.tensor.dtype()) : x;
-    };
-    return to(product(name, {widened(narrow)}, b, widened(autocast_narrow(addend)), beta, alpha), narrow.dtype());
+  const Tensor left = autocast_narrow(a), bias = autocast_narrow(addend);
+  // A narrow copy of a quantized matrix would cost more than the product.
+  if (quantized_matrix(b.tensor) && left.dtype() == get_autocast()) {
+    Layout right = layout_of(b.operand());
+    right.dtype = left.dtype();
+    prim::matmul_sizes(name.op, layout_of(left), right, bias.defined() ? layout_of(bias) : Layout::absent());
+    if (const Tensor result = product_on_codes({left}, b, bias, beta, alpha); result.defined()) return result;
   }
-  return product(name, {autocast_narrow(a)}, {autocast_narrow(b.tensor), b.is_transposed}, autocast_narrow(addend),
-                 beta, alpha);
+  return product(name, {left}, {autocast_narrow(b.tensor), b.is_transposed}, bias, beta, alpha);
 }
 
 void check_dims(const char* op, const Tensor& a, int64_t a_dims, const Tensor& b, int64_t b_dims) {

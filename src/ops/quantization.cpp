@@ -21,15 +21,16 @@
 namespace sorus {
 namespace {
 
-/// A column's centre is its median. Its spread is its mean share of the rows' distances from the centres, so that a
-/// few huge rows decide neither.
+/// A column's centre is its median, if most of it is nearer to that than zero is: a needless centre would swamp small
+/// rows. Its spread is its mean share of the rows' distances from the centres, so that a few huge rows decide neither.
 std::pair<Tensor, Tensor> centres_and_spreads(const Tensor& matrix) {
   constexpr int64_t kSampledRows = 127;
   constexpr int64_t kChunkElements = 1 << 18;
   constexpr double kLargest = 1e30;
   const int64_t rows = matrix.size(0), chunk = ceil_div(kChunkElements, matrix.size(1));
-  const Tensor sample = slice(matrix, 0, {}, {}, ceil_div(rows, kSampledRows));
-  const Tensor centres = median(to(sample, DType::Float32), 0).first;
+  const Tensor sample = to(slice(matrix, 0, {}, {}, ceil_div(rows, kSampledRows)), DType::Float32);
+  const Tensor medians = median(sample, 0).first;
+  const Tensor centres = where(gt(abs(medians), median(abs(sample - medians), 0).first), medians, 0);
   Tensor shares = zeros_like(centres);
   for (int64_t row = 0; row < rows; row += chunk) {
     const Tensor distances = abs(slice(matrix, 0, row, row + chunk) - centres);
@@ -55,18 +56,18 @@ Tensor times_codes(const Tensor& input, const Tensor& codes, prim::QuantizedAttr
 
 }  // namespace
 
-void check_quantized_bits(int64_t bits) {
-  SORUS_CHECK_AS(ValueError, bits == 16 || bits == 8 || bits == 4, "quantize: bits must be 16, 8 or 4, not {}", bits);
+void check_quantizing(int64_t bits) {
+  check_quantized_bits(bits);
+  SORUS_CHECK(active_recorder() == nullptr, "quantize: call it before the compiled function, not inside");
 }
 
 Tensor quantize(const Tensor& matrix, int64_t bits) {
-  check_quantized_bits(bits);
+  check_quantizing(bits);
   SORUS_CHECK_AS(ValueError, matrix.dim() == 2 && matrix.numel() > 0,
                  "quantize: expected a matrix with elements, but the shape is {}", matrix.sizes());
   SORUS_CHECK_AS(TypeError, matrix.is_floating_point() && matrix.dtype() != DType::Float64,
                  "quantize: the matrix must be float32, float16 or bfloat16, but is {}", matrix.dtype());
   SORUS_CHECK_AS(ValueError, !matrix.is_meta(), "quantize: a meta tensor has no values; load the weights first");
-  SORUS_CHECK(active_recorder() == nullptr, "quantize: call it before the compiled function, not inside");
   if (quantized_bits(matrix) == bits) return matrix.detach();
 
   const bool is_column_major = !matrix.is_contiguous() && matrix.stride(0) == 1;
@@ -107,16 +108,21 @@ Tensor quantized_product(const Tensor& input, const QuantizedWindow& window, con
   return to(addcmul(rest, times_codes(x, window.codes(), format, {}), spreads), input.dtype());
 }
 
+void replace_values(const Tensor& target, const Tensor& values) {
+  target.set_data(values);
+  ++impl(target).version();
+}
+
 void load_values(const Tensor& target, const Tensor& source) {
   const NoGrad no_grad;
   if (const std::optional<int64_t> bits = quantized_bits(target)) {
     const std::optional<QuantizedWindow> window = quantized_window(source);
     if (!window || !window->is_whole() || window->matrix.bits != bits) {
-      return target.set_data(quantize(to(source, target.dtype()), *bits));
+      return replace_values(target, quantize(to(source, target.dtype()), *bits));
     }
     QuantizedMatrix matrix = window->matrix;
     matrix.dtype = target.dtype();
-    return target.set_data(make_quantized(std::move(matrix), window->transposed));
+    return replace_values(target, make_quantized(std::move(matrix), window->transposed));
   }
   copy_(target, source);
   put_away({target});

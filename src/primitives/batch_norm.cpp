@@ -2,6 +2,7 @@
 
 #include "core/check.h"
 #include "core/element.h"
+#include "primitives/epilogue.h"
 
 namespace sorus::prim {
 namespace {
@@ -32,6 +33,7 @@ Layout like_input(const Signature& signature) {
 void infer_batch_norm(Signature& signature) {
   const Layout channels = checked_channels(signature, 4);
   signature.outputs = {like_input(signature), channels, channels};
+  infer_epilogue("batch_norm", signature);
 }
 
 void infer_batch_norm_backward(Signature& signature) {

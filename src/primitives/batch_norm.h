@@ -8,7 +8,8 @@
 namespace sorus::prim {
 
 /// Inputs: the input, then the optional weight, bias, mean and variance. Without the last two it takes the batch's.
-/// Outputs: the result, and the mean and the biased variance that it used.
+/// Outputs: the result, and the mean and the biased variance that it used. It may have an `Epilogue` that keeps
+/// nothing.
 extern const Primitive batch_norm;
 
 struct BatchNormBackwardAttributes {

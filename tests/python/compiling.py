@@ -88,3 +88,8 @@ def training_step(model, optimizer):
 
 def snapshot(model):
     return {name: value.clone() for name, value in model.state_dict().items()}
+
+
+def restore(collector):
+    for put_back in collector.restorers():
+        put_back()

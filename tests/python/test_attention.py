@@ -54,7 +54,9 @@ def test_masks_that_hide_whole_blocks(queries, kind, pattern):
 @pytest.mark.parametrize("queries", [1, 2])
 @pytest.mark.parametrize("visible", [(0, 1700), (0, 600), (1030, 1031), (500, 1100), (0, 0)], ids=str)
 def test_a_long_cache_is_cut_into_parts(queries, visible):
-    q, k, v = operands(queries, 1700, leading=(2, 4), shared=(2, 2), value_features=40)
+    q, k, v = operands(
+        queries, 1700, leading=(2, 4), shared=(2, 4 // queries), value_features=40 if queries > 1 else 64
+    )
     mask = np.full((1, 1700), -np.inf, np.float32)
     mask[:, slice(*visible)] = 5 * randn(visible[1] - visible[0]) - 200
 
@@ -65,7 +67,7 @@ def test_a_long_cache_is_cut_into_parts(queries, visible):
     assert_same_at_any_thread_count(lambda: [fn(sorus, *map(sorus.tensor, (q, k, v)))])
     k[0, 0, 1030] = np.nan
     is_seen = visible[0] <= 1030 < visible[1]
-    assert fn(sorus, *map(sorus.tensor, (q, k, v)))[0, :2].isnan().all() == is_seen
+    assert fn(sorus, *map(sorus.tensor, (q, k, v)))[0, :queries].isnan().all() == is_seen
 
 
 @pytest.mark.parametrize("queries", [1, 70])

@@ -360,3 +360,20 @@ def test_training_follows_eager():
         x, y = sorus.randn(24, 1, 16, 16), sorus.randint(5, (24,))
         assert_close(compiled(x, y), eager(x, y), 1e-4)
     assert_close(list(twin.state_dict().values()), list(model.state_dict().values()), 1e-3)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("memory_format", [sorus.contiguous_format, sorus.channels_last], ids=str)
+@pytest.mark.parametrize("shape", [(3, 5, 2, 3), (40, 7, 33, 31), (6, 300, 9, 9)], ids=str)
+def test_a_batch_norm_takes_what_follows_it_in_training(shape, memory_format):
+    first, second = nn.BatchNorm2d(shape[1]), nn.BatchNorm2d(shape[1])
+
+    def block(x):
+        early = first(x).sigmoid()
+        late = second(x * x)
+        return ((early + late).tanh() * x.cos()).flatten(1).cumsum(1)[:, ::7] * 0.01
+
+    step, x = with_gradients(block, first, second), sorus.randn(shape).to(memory_format=memory_format)
+    compare(step, x, tolerance=1e-3)
+    graph = sorus.compile(step).plan(x).graph
+    assert "batch_norm<sigmoid" in graph and "batch_norm<add, tanh" in graph

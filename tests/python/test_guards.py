@@ -25,6 +25,7 @@ import weakref
 
 import numpy as np
 import pytest
+from compiling import restore
 
 import sorus
 from sorus import nn
@@ -253,7 +254,7 @@ def test_changed_state_is_reported_and_can_be_restored(source, path, is_as_befor
         namespace["f"]()
     assert collector.finish().changed.endswith(path)
     assert not eval(is_as_before, namespace)
-    collector.restore()
+    restore(collector)
     assert eval(is_as_before, namespace)
 
 
@@ -286,7 +287,7 @@ def test_state_that_is_only_added_to_is_a_tally(source, path, count):
     found = collector.finish()
     assert (found.changed, found.tallies) == (None, [path])
     assert eval(count, namespace) == 1 and found.guards.holds()
-    collector.restore()
+    restore(collector)
     assert eval(count, namespace) == 0 and found.guards.holds()
 
 
@@ -346,7 +347,7 @@ def test_random_states_are_restored():
     namespace = script("def f(): return random.random(), np.random.rand()")
     with Collector([namespace["f"]]) as collector:
         drawn = namespace["f"]()
-    collector.restore()
+    restore(collector)
     assert namespace["f"]() == drawn
 
 
@@ -508,7 +509,7 @@ def test_the_state_of_an_optimizer_is_restored():
     with Collector([namespace["f"]]) as collector:
         namespace["f"]()
     assert namespace["opt"].state
-    collector.restore()
+    restore(collector)
     assert not namespace["opt"].state
 
 
@@ -610,7 +611,7 @@ def test_state_that_a_region_changes_and_the_call_reads(source):
 def test_the_changes_of_a_region_are_restored():
     namespace, _, collector = run_regions("l = [] | def f(): call(lambda: l.append(1)); call(lambda: l.append(2))")
     assert namespace["l"] == [1, 2]
-    collector.restore()
+    restore(collector)
     assert namespace["l"] == []
 
 

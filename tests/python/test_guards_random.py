@@ -4,6 +4,7 @@ import os
 import random
 
 import pytest
+from compiling import restore
 
 from sorus._compiler.guards import Collector
 
@@ -93,7 +94,7 @@ def test_guards_that_hold_mean_an_equal_result(first):
         found = collector.finish()
         assert found.impure is None, text
         if found.changed or found.tallies:
-            collector.restore()
+            restore(collector)
         assert repr(eval(STATE, state)) == before, text
         if found.changed:
             continue

@@ -94,6 +94,19 @@ def test_rows_and_columns_of_other_sizes_keep_their_precision():
     assert errors[5] < 3e-4 and errors[6] < 3 and errors[7] == 0 and errors[8:].max() < 0.03
 
 
+@pytest.mark.parametrize(("bits", "error"), [(16, 0.003), (8, 0.01), (4, 0.1)])
+def test_small_rows_keep_their_precision_and_zero_rows_stay_zero(bits, error):
+    values = randn(256, 256)
+    values[3], values[4] = 1e-3 * values[3], 0
+    decoded = decode(sorus.quantize(sorus.tensor(values), bits))
+    assert np.std(decoded[3] - values[3]) < error * 1e-3 and not decoded[4].any()
+
+
+@BITS
+def test_the_largest_float16_stays_finite(bits):
+    assert sorus.quantize((sorus.tensor(randn(64, 64)) * 5e4).clamp(-65504, 65504).half(), bits).isfinite().all()
+
+
 @BITS
 @pytest.mark.parametrize("scale", [0, 1e-42, 1e-20, 1e25])
 def test_any_magnitude(bits, scale):
@@ -131,6 +144,8 @@ USES = {
     "every other row": lambda w, x: x[:, :100] @ w[::2].T,
     "reshaped": lambda w, x: x[:, :60] @ w.reshape(60, 200),
     "on the left": lambda w, x: w @ x[:, :100].T,
+    "left of a vector": lambda w, x: w.T @ x[0],
+    "left of a batch": lambda w, x: w[:, :96] @ x[:, :96].reshape(2, 96, 3),
     "arithmetic": lambda w, x: w[3:9] * x[:, :100] + w.sum(0),
     "nothing": lambda w, x: w[:0] + 1,
 }
@@ -177,6 +192,51 @@ def test_scaled_sums_autocast_and_narrow_models():
     narrow = sorus.quantize(weight.half())
     assert (arguments[1].half() @ narrow).dtype == narrow.dequantize().dtype == sorus.float16
     assert_near(arguments[1].half() @ narrow, x @ decode(narrow), 0.002)
+    with sorus.autocast("cpu"):
+        assert_near(arguments[1] * 1e5 @ narrow, 1e5 * x @ decode(narrow), 0.02)
+
+
+def test_gradients_pass_on_either_side():
+    weight, grads = matrix(70, 90), []
+    for each in (weight, weight.dequantize()):
+        x, y, bias = (sorus.tensor(randn(*shape), requires_grad=True) for shape in [(4, 90), (3, 70), (4,)])
+        loss = (
+            sorus.addmm(bias, each, x.T, beta=2).sin().sum()
+            + F.linear(y, each.T).square().mean()
+            + F.linear(each, x).sum()
+        )
+        grads.append(sorus.autograd.grad(loss, [x, y, bias]))
+    assert_close(*grads, 1e-3)
+
+
+def test_backward_refuses_a_weight_that_has_changed():
+    layer, x = nn.Linear(64, 64), sorus.randn(64, requires_grad=True)
+    for change in (lambda: sorus.quantize(layer), lambda: layer.load_state_dict(nn.Linear(64, 64).state_dict())):
+        loss = (x * layer.weight).sum()
+        change()
+        with pytest.raises(RuntimeError, match="modified"):
+            loss.backward()
+
+
+def test_masks_and_weights_that_are_narrow_already_are_left():
+    layer = nn.Linear(64, 64, dtype=sorus.bfloat16)
+    layer.mask = nn.Parameter(sorus.full((64, 64), -1e9).triu(1))
+    assert [sorus.quantized_bits(p) for p in sorus.quantize(layer, 16).parameters()] == [None, None, None]
+    assert [sorus.quantized_bits(p) for p in sorus.quantize(layer, 4).parameters()] == [4, None, None]
+
+    text = "g (float[64, 64] x) => (float[64, 64] y) { t = Transpose(w)  h = MatMul(x, t)  y = Add(h, slopes) }"
+    model = load(parse(text, w=randn(64, 64), slopes=np.triu(randn(64, 64) - 1e4)))
+    sorus.quantize(nn.Sequential(model))
+    assert model.w.is_quantized and not model.slopes.is_quantized
+
+
+def test_a_custom_op_gets_the_values():
+    @sorus.library.custom_op("test_quantize::doubled", mutates_args=())
+    def doubled(x: sorus.Tensor) -> sorus.Tensor:
+        return sorus.tensor(2 * x.numpy())
+
+    weight = matrix(8, 40)
+    assert_near(doubled(weight), 2 * decode(weight))
 
 
 @BITS
@@ -306,7 +366,7 @@ def test_a_lying_file_is_refused(lie, tmp_path):
         metadata, tensors = file.metadata(), file.get_tensors()
     metadata["sorus.structure"] = json.dumps(json.loads(metadata["sorus.structure"]) | lie)
     safetensors.numpy.save_file(tensors, tmp_path / "lie", metadata)
-    with pytest.raises(RuntimeError, match="load: .*lie"):
+    with pytest.raises((RuntimeError, ValueError), match="load: .*lie"):
         sorus.load(tmp_path / "lie")
 
 
@@ -336,7 +396,7 @@ def test_bad_input_changes_nothing():
         (ValueError, "16, 8 or 4, not 3", lambda: sorus.quantize(model, 3)),
         (ValueError, "not '8'", lambda: sorus.quantize(model, "8")),
         (ValueError, "'lay'", lambda: sorus.quantize(model, skip="lay")),
-        (TypeError, "not a dict", lambda: sorus.quantize({})),
+        (TypeError, "not dict", lambda: sorus.quantize({})),
         (ValueError, "shape", lambda: sorus.quantize(sorus.ones(3))),
         (TypeError, "float64", lambda: sorus.quantize(sorus.ones(3, 3).double())),
         (ValueError, "meta", lambda: sorus.quantize(nn.Linear(64, 64, device="meta"))),

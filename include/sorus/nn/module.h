@@ -66,6 +66,8 @@ class Module {
   void to(Device device) { to({.device = device}); }
   void zero_grad(bool set_to_none = true);
   void requires_grad_(bool requires_grad = true);
+  /// Parameters that `quantize` must leave as they are.
+  virtual std::vector<Tensor> never_quantized() const { return {}; }
 
  protected:
   /// An undefined tensor stands for a parameter or buffer that is switched off.

@@ -16,8 +16,8 @@ struct QuantizeOptions {
   std::vector<std::string> skip = {};
 };
 
-/// Quantizes and freezes the parameters that are matrices of at least 64 by 64, unless they are float64. Handles to
-/// them stay valid. If it throws, nothing has changed.
+/// Quantizes and freezes the parameters that are matrices of at least 64 by 64; `docs/quantize.md` has the exceptions.
+/// Handles to them stay valid. If it throws, nothing has changed.
 void quantize(nn::Module& model, const QuantizeOptions& options = {});
 
 }  // namespace sorus

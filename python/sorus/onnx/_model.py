@@ -18,8 +18,10 @@ class Model(Module):
         self._program, weights = _C._onnx_load(*encode_source("onnx.load", source))
         self._paths: list[tuple[str, ...]] = []
         names: dict[tuple[Module, str], str] = {}
-        for path, is_parameter, tensor in weights:
+        self._is_matrix: list[bool] = []
+        for path, is_parameter, is_matrix, tensor in weights:
             self._paths.append(self._register_weight(path.split("."), tensor, is_parameter, names))
+            self._is_matrix.append(is_matrix)
 
     def _register_weight(
         self, parts: list[str], tensor: Tensor, is_parameter: bool, names: dict[tuple[Module, str], str]
@@ -52,6 +54,10 @@ class Model(Module):
                 found = getattr(found, name)
             weights.append(found)
         return weights
+
+    def _never_quantized(self) -> list[Any]:
+        """What passes for a parameter in a file may be a mask."""
+        return [weight for weight, is_matrix in zip(self._weights(), self._is_matrix, strict=True) if not is_matrix]
 
     @property
     def info(self) -> ModelInfo:

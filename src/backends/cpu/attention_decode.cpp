@@ -114,6 +114,16 @@ class FewQueryAttention final : public AttentionKernel {
   void mix(const Launch& launch, const ScoreTile& tile, Block<const float> weights, Block<float> mixed,
            float* share) const {
     const int64_t features = shape_.value_features;
+    // One query's sums are too few for `multiply` to hide their latency.
+    if (shape_.queries == 1 && value_.rows().layout().column_stride == 1 && features % prim::kBlockCodes == 0) {
+      const char* values = launch.input(2) + value_.offset(tile.head, tile.first_key);
+      return value_.rows().row_sums()({.rows = 1,
+                                       .columns = features,
+                                       .depth = tile.keys,
+                                       .a = {weights.data, 0, 1},
+                                       .b = value_.rows().view_as_stored(values, tile.keys, features, {}),
+                                       .c = mixed});
+    }
     std::fill_n(mixed.data, shape_.queries * features, 0.0F);
     for (int64_t key = 0; key < tile.keys; key += kKeyTile) {
       const int64_t length = std::min(kKeyTile, tile.keys - key);

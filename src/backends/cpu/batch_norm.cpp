@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "backends/cpu/batch_norm_simd.h"
+#include "backends/cpu/epilogue.h"
 #include "backends/cpu/widen.h"
 #include "runtime/parallel.h"
 
@@ -96,12 +97,21 @@ class Passes {
     });
   }
 
-  void apply(const State& state, int64_t begin, int64_t end, const float* x, const float* grad, float* out) const {
+  /// `finish` gets each part of the result while it is in the cache.
+  void apply(const State& state, int64_t begin, int64_t end, const float* x, const float* grad, float* out,
+             FunctionRef<void(const SegmentedRows& shape, int64_t at)> finish) const {
     const auto apply_at = [&](const SegmentedRows& shape, int64_t at, int64_t first) {
       loops_.apply(shape, {x + at, shifted(grad, at), state.centre + first, state.slope + first, state.offset + first,
                            state.gain + first, out + at});
+      finish(shape, at);
     };
-    if (!by_columns_) return apply_at({rows_, width_, end - begin, length_}, begin * length_, begin);
+    if (!by_columns_) {
+      const int64_t band = ceil_div(kElementsOfTask, (end - begin) * length_);
+      for (int64_t row = 0; row < rows_; row += band) {
+        apply_at({std::min(band, rows_ - row), width_, end - begin, length_}, row * width_ + begin * length_, begin);
+      }
+      return;
+    }
     for_blocks([&](const SegmentedRows& shape, int64_t row, int64_t column) {
       apply_at(shape, row * width_ + column, column);
     });
@@ -152,7 +162,8 @@ bool refine(const Passes& passes, const Passes::State& state, int64_t begin, int
 
 KernelPtr prepare_forward(const Signature& signature) {
   const Passes passes(signature.inputs[0]);
-  return make_kernel(passes.needs(), [passes, sample = passes.sample()](const Launch& launch) {
+  return make_kernel(passes.needs(), [passes, sample = passes.sample(),
+                                      epilogue = EpilogueLoop(signature)](const Launch& launch) {
     const Passes::State state = passes.state(launch);
     const float* x = launch.input<float>(0);
     float *mean = launch.output<float>(1), *variance = launch.output<float>(2);
@@ -175,7 +186,9 @@ KernelPtr prepare_forward(const Signature& signature) {
         passes.set(state.slope, i, value_or(launch.input<float>(1), i, 1) * inverse_deviation(variance[i], launch));
         passes.set(state.offset, i, value_or(launch.input<float>(2), i, 0));
       }
-      passes.apply(state, begin, end, x, nullptr, launch.output<float>(0));
+      passes.apply(state, begin, end, x, nullptr, launch.output<float>(0), [&](const SegmentedRows& shape, int64_t at) {
+        epilogue.apply(launch, at, shape.segments * shape.length, shape.rows, shape.stride);
+      });
     });
   });
 }
@@ -208,7 +221,7 @@ KernelPtr prepare_backward(const Signature& signature) {
       }
       if (!wanted.input_grad) return;
       passes.apply(state, begin, end, wanted.from_batch ? x : grad, wanted.from_batch ? grad : nullptr,
-                   launch.output<float>(0));
+                   launch.output<float>(0), [](const SegmentedRows&, int64_t) {});
     });
   });
 }

@@ -59,7 +59,8 @@ HWY_INLINE void scale_last(const float* a, Block<const B> b, int64_t count, Vec<
   SORUS_UNROLL for (int j = 0; j < kColumns; ++j) {
     const Reader<float, B> block = {b.data + j * b.stride};
     Vec<float> sum = row[0] * block.template stored<false>(0, 0);
-    SORUS_UNROLL_BLOCK for (int v = 1; v < kVectors; ++v) sum = hn::MulAdd(row[v], block.template stored<false>(v, 0), sum);
+    SORUS_UNROLL_BLOCK for (int v = 1; v < kVectors; ++v) sum =
+        hn::MulAdd(row[v], block.template stored<false>(v, 0), sum);
     sums[j] = hn::MulAdd(sum, block.scale(), sums[j]);
     if constexpr (kHasLowest<B>) sums[j] = hn::MulAdd(total, block.lowest(), sums[j]);
   }
@@ -96,7 +97,8 @@ void dot_tiles(const BlockProduct<T>& product, int64_t row, int64_t column, int6
   constexpr int64_t kLine = 64 * kNumbers<B> / sizeof(B), kStep = kDotStep<T, B>;
   const int64_t stride = stride_in<B>(product.b.stride);
   const bool is_near = HWY_TARGET == HWY_AVX2 && stride == (depth + kNumbers<B> - 1) / kNumbers<B>;
-  const int64_t next = is_near ? (kColumns == kStreams ? kAheadBytes : 512) / int64_t{sizeof(B)} : stride * (1 + 16 * kLine / (depth + 1));
+  const int64_t next = is_near ? (kColumns == kStreams ? kAheadBytes : 512) / int64_t{sizeof(B)}
+                               : stride * (1 + 16 * kLine / (depth + 1));
   for (; column < end; ++column) {
     Block<const B> b = {reinterpret_cast<const B*>(product.b.data) + column * stride, spread * stride};
     Vec<T> lanes[kCount];

@@ -96,7 +96,8 @@ void row_sums(const BlockProduct<float>& product) {
   const int64_t run_bytes = (product.columns + kNumbers<B> - 1) / kNumbers<B> * sizeof(B);
   const int64_t ahead = run_bytes >= HWY_MIN(row_bytes, kLongRunBytes) ? kAheadBytes : row_bytes;
   const auto addend = [&](int64_t sweep) { return sweep == 0 ? product.addend : Block<const float>(product.c); };
-  for (int64_t sweep = 0; sweep < spacing; ++sweep) run_sweep<B>(product, {sweep, kStreams, spacing, ahead, addend(sweep)});
+  for (int64_t sweep = 0; sweep < spacing; ++sweep)
+    run_sweep<B>(product, {sweep, kStreams, spacing, ahead, addend(sweep)});
   if (const int64_t rest = product.depth % kStreams; rest > 0 || spacing == 0) {
     run_sweep<B>(product, {spacing * kStreams, rest, 1, ahead, addend(spacing)});
   }
@@ -140,9 +141,7 @@ namespace sorus::cpu {
 
 HWY_EXPORT(few_row_table);
 
-FewRowKernels few_row_kernels(DType dtype, int64_t bits) {
-  return HWY_DYNAMIC_DISPATCH(few_row_table)(dtype, bits);
-}
+FewRowKernels few_row_kernels(DType dtype, int64_t bits) { return HWY_DYNAMIC_DISPATCH(few_row_table)(dtype, bits); }
 
 }  // namespace sorus::cpu
 #endif

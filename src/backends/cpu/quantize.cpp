@@ -100,6 +100,9 @@ KernelPtr prepare_dequantize(const Signature& signature) {
   const auto format = signature.attributes.as<prim::QuantizedAttributes>();
   const int64_t rows = signature.inputs[0].sizes[0], columns = format.columns;
   const MatrixAccess<float> codes(MatrixLayout::of_codes(signature.inputs[0], format.bits));
+  // A code may lie just beyond the number that it stands for.
+  constexpr float kLargestHalf = 65504;
+  const bool is_half = signature.outputs[0].dtype == DType::Float16;
   const MatrixAccess<float> output({signature.outputs[0].dtype, columns, 1});
   return make_kernel({}, [=](const Launch& launch) {
     const float *centres = launch.input<float>(1), *spreads = centres + columns;
@@ -110,6 +113,7 @@ KernelPtr prepare_dequantize(const Signature& signature) {
           const int64_t count = std::min(kRun, columns - column);
           codes.read(launch.input(0) + codes.layout().offset(row, column), 1, count, {run, kRun});
           for (int64_t i = 0; i < count; ++i) run[i] = centres[column + i] + spreads[column + i] * run[i];
+          for (int64_t i = 0; i < count && is_half; ++i) run[i] = std::clamp(run[i], -kLargestHalf, +kLargestHalf);
           output.write({run, kRun}, 1, count, launch.output(0) + output.layout().offset(row, column));
         }
       }

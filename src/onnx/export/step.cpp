@@ -1,6 +1,7 @@
 #include "onnx/export/step.h"
 
 #include "core/check.h"
+#include "primitives/quantized.h"
 
 namespace sorus::onnx::exporting {
 namespace {
@@ -70,6 +71,9 @@ void translate(const Step& step) {
   if (std::ranges::none_of(step.outputs, has_elements)) return;
   try {
     const auto rule = rules().find(step.first().primitive);
+    if (step.first().primitive == &prim::quantized_matmul || step.first().primitive == &prim::dequantize) {
+      unsupported("a weight is quantized; export the model first, and quantize the loaded file");
+    }
     if (rule == rules().end()) unsupported(format_message("ONNX has no form for {}", {step.first().primitive->name}));
     rule->second(step);
   } catch (const NotImplementedError& error) {

@@ -43,7 +43,10 @@ def load_tensor(module: Module, name: str, key: str, source: object, assign: boo
         side, fix = ("model", "pass assign=True") if target.is_meta else ("state dict", "load real weights")
         return f'"{key}" is on the meta device in the {side}, so nothing can be copied: {fix}'
     else:
-        sorus._C.load_values(target, source)
+        try:
+            sorus._C.load_values(target, source)
+        except ValueError as error:
+            return f'"{key}": {error}'
     return None
 
 
