@@ -261,5 +261,20 @@ TEST(Compile, RunStacksTheStepsOfALoader) {
   EXPECT_EQ(to_vector<float>(step.run(loader, 3)[0]), (std::vector<float>{1, 6, 15}));
 }
 
+TEST(Compile, RunsSmallBranchesSideBySide) {
+  const int previous = get_num_threads();
+  set_num_threads(3);
+  const Tensor weights = randn({6, 64, 64}) / 8, input = randn({8, 64});
+  const auto towers = [&](TensorList tensors) -> std::vector<Tensor> {
+    std::vector<Tensor> tops;
+    for (const Tensor& weight : unbind(weights, 0)) tops.push_back(matmul(tanh(matmul(tensors[0], weight)), weight));
+    return {stack(tops)};
+  };
+  const CompiledFunction compiled = compile(towers);
+  EXPECT_GT(compiled.plan({input}).num_concurrent_kernels, 6);
+  for (int call = 0; call < 300; ++call) expect_close(compiled({input})[0], towers({input})[0]);
+  set_num_threads(previous);
+}
+
 }  // namespace
 }  // namespace sorus

@@ -70,5 +70,28 @@ TEST(Attention, MatchesItsDefinition) {
   }
 }
 
+TEST(Matmul, ReadsNarrowMatricesOfOddSizesWithinTheirBounds) {
+  for (const int64_t rows : {1, 3, 11, 70}) {
+    for (const bool column_major : {false, true}) {
+      const Tensor a = matrix(rows, 301), b = matrix(301, 523, column_major), exact = matmul(a, b);
+      EXPECT_TRUE(equal(matmul(to(a, DType::BFloat16), to(b, DType::BFloat16)), to(exact, DType::BFloat16)));
+      for (const int64_t bits : {16, 8, 4}) {
+        const Tensor weight = quantize(b, bits);
+        EXPECT_LT(amax(abs(matmul(a, weight) - matmul(a, dequantize(weight)))).item<double>(), 0.01);
+      }
+    }
+  }
+}
+
+TEST(Attention, DecodesOverALongCacheWithinItsBounds) {
+  for (const int64_t queries : {1, 2}) {
+    const Tensor query = matrix(queries, 32) / 8, key = matrix(1301, 32), value = matrix(1301, 64);
+    const Tensor seen = softmax(matmul(query, t(narrow(key, 0, 0, 700))) / std::sqrt(32.0), 1);
+    const Tensor result =
+        scaled_dot_product_attention(query, key, value, {.attn_mask = unsqueeze(lt(arange(1301), 700), 0)});
+    EXPECT_LT(amax(abs(result - matmul(seen, narrow(value, 0, 0, 700)))).item<double>(), 1e-4);
+  }
+}
+
 }  // namespace
 }  // namespace sorus
