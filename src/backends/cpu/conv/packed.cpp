@@ -133,7 +133,7 @@ const Registration kPacked(prim::packed_convolution, prepare_packed);
 /// must repay the packing, and long sums the transposing of images that are not channels-last.
 bool is_worth_packing(const Correlation& c, const prim::ConvolutionAttributes& attributes, IntList weight) {
   const PanelLoops& loops = panel_loops();
-  if (loops.width != 2 * loops.lanes || c.outputs < prim::kPackedChannels || c.batch * c.positions() < 512 ||
+  if (loops.width != 2 * loops.lanes || c.outputs < prim::kPackedChannels || c.batch * c.positions() < 144 ||
       !prim::has_compact_windows(attributes, weight)) {
     return false;
   }
