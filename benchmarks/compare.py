@@ -72,16 +72,19 @@ def speed_up(runner, records):
 
 def model_rows(names, args, shares):
     """Fills `shares` with each runner's share of the floor, by model."""
-    flops, bandwidth = machine_limits(args.threads)
+    results, limits = {}, []
+    for name in names:
+        print(f"Measuring {name}", file=sys.stderr, flush=True)
+        limits.append(machine_limits(args.threads))  # the best counts, since a shared machine has slow spells
+        with tempfile.TemporaryDirectory() as folder:
+            work = run_apart(name, SURVEY, folder, args)
+            runners = [each for each in RUNNERS if not work["trains"] or each != "ONNX Runtime"]
+            results[name] = work, race(name, runners, folder, args)
+    flops, bandwidth = map(max, zip(*limits))
     yield f"The machine's peak is {flops / 1e9:.0f} GFLOP/s, and it reads {bandwidth / 1e9:.0f} GB/s.\n"
     yield "| Work | Runner | Step | Speed-up | Share of the floor | First result | Peak memory |"
     yield "|---|---|--:|--:|--:|--:|--:|"
-    for name in names:
-        with tempfile.TemporaryDirectory() as folder:
-            work = run_apart(name, SURVEY, folder, args)
-            records = race(
-                name, [each for each in RUNNERS if not work["trains"] or each != "ONNX Runtime"], folder, args
-            )
+    for name, (work, records) in results.items():
         floor = max(work["flops"] / flops, work["bytes"] / bandwidth)
         shares[name] = {runner: floor / record["seconds"] for runner, record in records.items()}
         for index, (runner, record) in enumerate(records.items()):
@@ -123,7 +126,7 @@ def plot(shares, path):
             for place, each in enumerate(shares.values())
             if runner in each
         }
-        panel.bar_label(panel.bar(bars, bars.values(), 0.16, color=colour, label=runner), fmt="%.0f", fontsize=7)
+        panel.bar_label(panel.bar([*bars], [*bars.values()], 0.16, color=colour, label=runner), fmt="%.0f", fontsize=7)
     panel.set_xticks(range(len(shares)), shares)
     panel.set_ylabel("Share of the floor, % (higher is faster)")
     panel.legend(ncols=len(RUNNERS), loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)
