@@ -376,11 +376,13 @@ void* device_share(const char* op, const Tensor& tensor, DeviceStream* reader) {
   return impl(tensor).address();
 }
 
-Scalar Tensor::item() const {
-  SORUS_CHECK(numel() == 1, "item: a tensor with {} elements cannot be converted to a number", numel());
-  const Tensor value = on_cpu(decoded(*this));
-  return load_element(host_read("item", value), dtype());
+Scalar read_item(const char* op, const Tensor& tensor) {
+  SORUS_CHECK(tensor.numel() == 1, "{}: a tensor with {} elements cannot be converted to a number", op, tensor.numel());
+  const Tensor value = on_cpu(decoded(tensor));
+  return load_element(host_read(op, value), tensor.dtype());
 }
+
+Scalar Tensor::item() const { return read_item("item", *this); }
 
 void* Tensor::typed_data(DType expected, bool write) const {
   SORUS_CHECK_AS(TypeError, dtype() == expected, "data: the tensor holds {}, not {}", dtype(), expected);

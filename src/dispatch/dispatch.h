@@ -57,7 +57,9 @@ class LongLivedScope {
 /// The address of the first element, once the values are ready; `op` names the reader in errors. Ops must not read
 /// values unless the size of their result depends on them, because a read ends a trace.
 const void* host_read(const char* op, const Tensor& tensor);
-/// The same for writing; it counts as a write in place.
+/// The value of a tensor with one element, on any device.
+Scalar read_item(const char* op, const Tensor& tensor);
+/// `host_read` for writing; it counts as a write in place.
 void* host_write(const char* op, const Tensor& tensor);
 /// The same for a library that keeps the address. From now on, work on the storage is never queued.
 void* host_share(const char* op, const Tensor& tensor);

@@ -1,6 +1,7 @@
 #include "ops/embedding.h"
 #include "autograd/tape.h"
 #include "core/check.h"
+#include "dispatch/dispatch.h"
 #include "dispatch/recorder.h"
 #include "ops/index_selection.h"
 #include "ops/schema/row.h"
@@ -82,7 +83,7 @@ Tensor one_hot(const Tensor& input, int64_t num_classes) {
   SORUS_CHECK(input.dtype() == DType::Int64, "one_hot: the input must be int64, but it is {}", input.dtype());
   if (num_classes == -1) {
     SORUS_CHECK(input.numel() > 0, "one_hot: an empty input does not tell the number of classes; give num_classes");
-    num_classes = checked_add("one_hot", max(input).item<int64_t>(), 1);
+    num_classes = checked_add("one_hot", read_item("one_hot", max(input)).to_int(), 1);
   }
   SORUS_CHECK(num_classes > 0, "one_hot: there must be at least one class, and no class is negative; got {} classes",
               num_classes);

@@ -14,7 +14,6 @@
 #include "sorus/ops/pointwise.h"
 #include "sorus/ops/reduction.h"
 #include "sorus/ops/shape.h"
-#include "sorus/ops/sort.h"
 #include "sorus/ops/view.h"
 
 namespace sorus {
@@ -52,7 +51,9 @@ Bags find_bags(const Tensor& input, const Tensor& offsets, bool include_last_off
 
 /// Which bag each entry is in. One that is in none has the number of bags.
 Tensor bag_of_entries(const Tensor& starts, int64_t entries) {
-  return clamp_min(searchsorted(starts, arange(entries, starts.options()), {.right = true}) - 1, 0);
+  const Tensor ends = slice(starts, 0, 1);
+  const Tensor ending = index_add(new_zeros(ends, {entries + 1}), 0, clamp(ends, 0, entries), ones_like(ends));
+  return cumsum(slice(ending, 0, 0, entries), 0);
 }
 
 /// The sum of each bag, without a copy of its rows.

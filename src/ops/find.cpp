@@ -81,7 +81,7 @@ UniqueResult find_unique(const char* op, const Tensor& input, std::optional<int6
 Tensor nonzero(const Tensor& input) {
   check_has_values("nonzero", input);
   const Tensor mask = contiguous(to(input.detach(), DType::Bool));
-  const int64_t count = *static_cast<const int64_t*>(host_read("nonzero", on_cpu(count_nonzero(mask))));
+  const int64_t count = read_item("nonzero", count_nonzero(mask)).to_int();
   // By columns, as in PyTorch, so that each makes a contiguous index.
   const Layout layout{DType::Int64, {count, input.dim()}, {1, count}};
   return run_as({.primitive = prim::nonzero, .inputs = mask}, layout, input.device());
@@ -106,7 +106,8 @@ Tensor bincount(const Tensor& input, const Tensor& weights, int64_t minlength) {
   const Tensor values = !weights.defined()                  ? new_ones(input, {}, {.dtype = DType::Int64})
                         : weights.dtype() == DType::Float32 ? weights
                                                             : to(weights, DType::Float64);
-  const int64_t bins = std::max({checked_add("bincount", max(input).item<int64_t>(), 1), minlength, int64_t{1}});
+  const int64_t bins =
+      std::max({checked_add("bincount", read_item("bincount", max(input)).to_int(), 1), minlength, int64_t{1}});
   return sum_into_selection(bins, Selection("bincount", BadIndex::Error, input.sizes(), 0), to(input, DType::Int64),
                             values);
 }

@@ -48,9 +48,9 @@ Tensor positions_for(const Tensor& repeats, std::optional<int64_t> output_size) 
               "repeat_interleave: repeats must be an int64 or int32 vector, but is {} of shape {}", repeats.dtype(),
               repeats.sizes());
   if (!output_size) {
-    const int64_t least = repeats.numel() > 0 ? min(repeats).item<int64_t>() : 0;
+    const int64_t least = repeats.numel() > 0 ? read_item("repeat_interleave", min(repeats)).to_int() : 0;
     SORUS_CHECK(least >= 0, "repeat_interleave: repeats must not be negative, but one is {}", least);
-    output_size = sum(repeats).item<int64_t>();
+    output_size = read_item("repeat_interleave", sum(repeats)).to_int();
   }
   return repeat_positions(to(repeats, DType::Int64), *output_size);
 }

@@ -55,10 +55,7 @@ bool changes_view(const Index& item) {
 }
 
 int64_t read_position(const Tensor& position) {
-  if (position.is_meta()) return 0;
-  if (active_recorder() != nullptr)
-    host_read("a subscript with a 0-d tensor", on_cpu(position));  // names it in the warning
-  return position.item<int64_t>();
+  return position.is_meta() ? 0 : read_item("a subscript with a 0-d tensor", position).to_int();
 }
 
 /// Narrows `subview` by the basic items, and lists the others in `picks`.

@@ -23,9 +23,11 @@ class RowLog {
     float* target;
     Position position;
     uint32_t generation;
+    bool is_done = false;
   };
 
-  RowLog(memory::SwapSpace& space, int64_t row_bytes, int64_t segment_bytes);
+  /// Up to `buffers` segments, of which one is being filled, wait in memory to be written.
+  RowLog(memory::SwapSpace& space, int64_t row_bytes, int64_t segment_bytes, int64_t buffers);
 
   /// If it throws, nothing has changed.
   Position append(Id id, const float* row);
@@ -33,7 +35,10 @@ class RowLog {
 
   /// Copies the row at once if it has not been written yet, and otherwise adds it to `reads`.
   void request(Position position, float* target, std::vector<Read>& reads) const;
-  static void read(std::span<const Read> reads, int64_t row_bytes);
+  static void read(std::span<Read> reads, int64_t row_bytes);
+  /// Reads on all threads, while one of them writes the full segments. Unless it `waits`, it may leave any read undone,
+  /// and leaves those that need the disk.
+  void transfer(std::span<Read> reads, bool waits);
   bool is_current(const Read& read) const { return segments_[read.position / rows_].generation == read.generation; }
 
   /// Gets the rows of a segment, and the released ones too.
@@ -51,20 +56,30 @@ class RowLog {
     uint32_t generation = 0;
   };
 
+  struct Buffer {
+    uint32_t segment = kNoSegment;
+    std::vector<char> bytes;
+  };
+  static constexpr uint32_t kNoSegment = UINT32_MAX;
+
   /// The rows come first, and then their ids.
   int64_t segment_bytes() const { return rows_ * (row_bytes_ + int64_t{sizeof(Id)}); }
   void visit_segment(uint32_t number, Visitor visit) const;
-  void write_open_segment();
+  bool is_full(const Buffer& buffer) const { return buffer.segment != kNoSegment && buffer.segment != open_; }
+  /// Null if the segment has been written.
+  const Buffer* buffer_of(uint32_t number) const;
+  void close_open_segment();
+  void write_full_segments();
 
   memory::SwapSpace& space_;
   const int64_t row_bytes_;
   const int64_t rows_;
   std::vector<Segment> segments_{1};
   std::vector<uint32_t> unused_;
-  /// The segment that is being filled, in `buffer_`.
+  /// The segment that is being filled, in the first buffer.
   uint32_t open_ = 0;
   int64_t filled_ = 0;
-  std::vector<char> buffer_;
+  std::vector<Buffer> buffers_;
   int64_t live_ = 0;
   int64_t extents_ = 0;
   uint32_t next_to_clean_ = 0;

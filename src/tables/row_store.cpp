@@ -1,7 +1,9 @@
 #include "tables/row_store.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
+#include <mutex>
 
 #include "core/layout.h"
 #include "core/prefetch.h"
@@ -11,20 +13,38 @@ namespace sorus::tables {
 namespace {
 
 /// A row that is looked up again earns a pass of the hand, so that ids which come once do not displace frequent ones.
-constexpr uint32_t kMostCredit = 3;
+constexpr uint64_t kMostCredit = 3;
 constexpr int64_t kSmallestSegment = 32 << 10;
 constexpr int64_t kLargestSegment = 1 << 20;
-constexpr int64_t kReadsInTask = 256;
+constexpr int64_t kMostBuffers = 16;
 constexpr int64_t kValuesInTask = 16384;
+constexpr int64_t kIdsInTask = 4096;
 constexpr size_t kIdsAhead = 12;
 
 int64_t segment_bytes_for(std::optional<int64_t> frames, int64_t row_bytes) {
   return std::clamp(std::min(frames.value_or(0), kLargestSegment) * row_bytes / 4, kSmallestSegment, kLargestSegment);
 }
 
-void remove_repeats(std::vector<Id>& ids) {
-  std::ranges::sort(ids);
-  ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
+/// Beyond the two that a log needs, they take a sixteenth of the cache's size at most.
+int64_t buffers_for(std::optional<int64_t> frames, int64_t row_bytes) {
+  return std::clamp<int64_t>(frames.value_or(0) / 16 / ceil_div(kLargestSegment, row_bytes), 2, kMostBuffers);
+}
+
+/// The ids at the places that `wants` picks, each once. Several threads call it at once.
+std::vector<Id> pick_distinct(std::span<const Id> ids, const auto& wants) {
+  std::vector<Id> picked;
+  std::mutex mutex;
+  parallel_for(std::ssize(ids), kIdsInTask, [&](int64_t begin, int64_t end) {
+    std::vector<Id> some;
+    for (int64_t i = begin; i < end; ++i) {
+      if (ids[i] != kNoId && wants(i)) some.push_back(ids[i]);
+    }
+    const std::lock_guard lock(mutex);
+    picked.insert(picked.end(), some.begin(), some.end());
+  });
+  std::ranges::sort(picked);
+  picked.erase(std::unique(picked.begin(), picked.end()), picked.end());
+  return picked;
 }
 
 }  // namespace
@@ -35,28 +55,25 @@ RowStore::RowStore(KeyIndex& index, int64_t width, std::optional<int64_t> most_f
       width_(width),
       most_frames_(std::min(most_frames.value_or(INT64_MAX), INT64_MAX / 2)),
       make_(std::move(make)),
-      log_(space, row_bytes(), segment_bytes_for(most_frames, row_bytes())) {}
+      log_(space, row_bytes(), segment_bytes_for(most_frames, row_bytes()), buffers_for(most_frames, row_bytes())) {}
 
 std::vector<Id> RowStore::keep_resident(std::span<const Id> ids, Use use) {
   ++turn_;
-  std::vector<Id> missing;
-  for (size_t i = 0; i < ids.size(); ++i) {
+  return pick_distinct(ids, [&](size_t i) {
+    const Entry& entry = index_[ids[i]];
+    if (!is_limited() || entry.status != Status::InMemory) return entry.status != Status::InMemory;
     if (const Id later = ids[std::min(i + kIdsAhead, ids.size() - 1)];
-        is_limited() && later != kNoId && index_[later].status == Status::InMemory) {
+        later != kNoId && index_[later].status == Status::InMemory) {
       __builtin_prefetch(&frames_[index_[later].place]);
     }
-    if (ids[i] == kNoId) continue;
-    const Entry& entry = index_[ids[i]];
-    if (entry.status != Status::InMemory) {
-      missing.push_back(ids[i]);
-    } else if (is_limited()) {
-      Frame& frame = frames_[entry.place];
-      frame.credit += static_cast<uint32_t>(use == Use::Lookup && frame.turn != turn_ && frame.credit < kMostCredit);
-      frame.turn = turn_;
+    // Threads that meet at a frame store the same.
+    const std::atomic_ref shared(frames_[entry.place].usage);
+    if (const Usage usage = shared.load(std::memory_order_relaxed); usage.turn != turn_) {
+      const uint64_t credit = std::min(usage.credit + uint64_t{use == Use::Lookup}, kMostCredit);
+      shared.store({turn_, credit}, std::memory_order_relaxed);
     }
-  }
-  remove_repeats(missing);
-  return missing;
+    return false;
+  });
 }
 
 void RowStore::forget_copy(Frame& frame) {
@@ -67,9 +84,14 @@ void RowStore::evict_one() {
   while (true) {
     hand_ = hand_ + 1 < frames_.size() ? hand_ + 1 : 0;
     Frame& frame = frames_[hand_];
-    if (frame.owner == kNoId || frame.turn == turn_) continue;
-    if (frame.credit > 0) {
-      --frame.credit;
+    if (const size_t later = std::min(hand_ + kIdsAhead, frames_.size() - 1);
+        frames_[later].owner != kNoId && frames_[later].usage.credit == 0) {
+      __builtin_prefetch(&index_[frames_[later].owner]);
+      prefetch_row(this->frame(static_cast<int64_t>(later)), row_bytes());
+    }
+    if (frame.owner == kNoId || frame.usage.turn == turn_) continue;
+    if (frame.usage.credit > 0) {
+      --frame.usage.credit;
       continue;
     }
     if (frame.copy == RowLog::kNowhere) {
@@ -112,14 +134,9 @@ void RowStore::settle(Id id) {
   Entry& entry = index_[id];
   const uint32_t number = free_frames_.back();
   free_frames_.pop_back();
-  if (is_limited()) frames_[number] = {id, entry.status == Status::OnDisk ? entry.place : RowLog::kNowhere, turn_, 0};
+  if (is_limited()) frames_[number] = {id, entry.status == Status::OnDisk ? entry.place : RowLog::kNowhere, {turn_}};
   entry.status = Status::InMemory;
   entry.place = number;
-}
-
-void RowStore::read_all(std::span<const RowLog::Read> reads) const {
-  parallel_for(std::ssize(reads), kReadsInTask,
-               [&](int64_t begin, int64_t end) { RowLog::read(reads.subspan(begin, end - begin), row_bytes()); });
 }
 
 void RowStore::bring(std::span<const Id> ids, Use use) {
@@ -133,7 +150,7 @@ void RowStore::bring(std::span<const Id> ids, Use use) {
       log_.request(index_[missing[i]].place, frame(frames[i]), reads);
       ++from_disk;
     }
-    read_all(reads);
+    if (!reads.empty()) log_.transfer(reads, true);
     parallel_for(from_disk < std::ssize(missing) ? std::ssize(missing) : 0, ceil_div(kValuesInTask / 4, width_),
                  [&](int64_t begin, int64_t end) {
                    for (int64_t i = begin; i < end; ++i) {
@@ -205,19 +222,37 @@ void RowStore::visit(FunctionRef<bool(const Entry&)> wants, FunctionRef<void(con
   });
 }
 
-RowStore::Prefetch RowStore::begin_prefetch(std::span<const Id> ids) const {
-  Prefetch prefetch = {.row_bytes = row_bytes()};
-  std::vector<Id> wanted;
-  std::ranges::copy_if(ids, std::back_inserter(wanted),
-                       [&](Id id) { return id != kNoId && index_[id].status == Status::OnDisk; });
-  remove_repeats(wanted);
+RowStore::Prefetch RowStore::begin_prefetch(std::span<const Id> ids) {
+  std::vector<Id> wanted = pick_distinct(ids, [&](size_t i) { return index_[ids[i]].status == Status::OnDisk; });
   wanted.resize(std::min<size_t>(wanted.size(), most_frames_ / 2));  // the current batch needs frames too
-  prefetch.rows = std::make_unique_for_overwrite<float[]>(wanted.size() * width_);
-  for (const Id id : wanted) {
-    log_.request(index_[id].place, &prefetch.rows[prefetch.reads.size() * width_], prefetch.reads);
-    prefetch.ids.resize(prefetch.reads.size(), id);
+  ++turn_;
+  const std::span<const uint32_t> frames = free_frames(wanted.size());
+  std::vector<RowLog::Read> reads;
+  for (size_t i = 0; i < wanted.size(); ++i) log_.request(index_[wanted[i]].place, frame(frames[i]), reads);
+  if (!reads.empty()) log_.transfer(reads, false);
+
+  const size_t undone = std::ranges::count(reads, false, &RowLog::Read::is_done);
+  Prefetch rest = {.rows = std::make_unique_for_overwrite<float[]>(undone * width_), .row_bytes = row_bytes()};
+  std::vector<uint32_t> unfilled;
+  // So that nothing fails while frames are on no list.
+  rest.ids.reserve(undone);
+  rest.reads.reserve(undone);
+  unfilled.reserve(undone);
+  for (size_t i = wanted.size(); i-- > 0;) {
+    const bool has_read = !reads.empty() && reads.back().target == frame(free_frames_.back());
+    if (has_read && !reads.back().is_done) {
+      rest.ids.push_back(wanted[i]);
+      rest.reads.emplace_back(reads.back()).target = &rest.rows[unfilled.size() * width_];
+      unfilled.push_back(free_frames_.back());
+      free_frames_.pop_back();
+    } else {
+      settle(wanted[i]);
+      ++traffic.reads;
+    }
+    if (has_read) reads.pop_back();
   }
-  return prefetch;
+  free_frames_.insert(free_frames_.end(), unfilled.begin(), unfilled.end());
+  return rest;
 }
 
 void RowStore::finish(const Prefetch& prefetch, size_t begin, size_t end) {

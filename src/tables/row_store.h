@@ -23,9 +23,9 @@ class RowStore {
   using Maker = std::function<void(int64_t key, float* row)>;
   enum class Use : uint8_t { Lookup, Update, Replace };
 
-  /// Rows on their way in. `read` needs no access to the store.
+  /// Rows on their way in from the disk. `read` needs no access to the store.
   struct Prefetch {
-    void read() const { RowLog::read(reads, row_bytes); }
+    void read() { RowLog::read(reads, row_bytes); }
 
     std::vector<Id> ids;
     std::vector<RowLog::Read> reads;
@@ -50,7 +50,8 @@ class RowStore {
   /// Those in memory come by their keys, and then the others as they lie in the file.
   void visit(FunctionRef<bool(const Entry&)> wants, FunctionRef<void(const Entry&, const float* row)> see) const;
 
-  Prefetch begin_prefetch(std::span<const Id> ids) const;
+  /// Rows that the system has cached cost work but no wait, so all threads fetch them now. It returns the others.
+  Prefetch begin_prefetch(std::span<const Id> ids);
   /// Takes those of some of its rows that are still where they were.
   void finish(const Prefetch& prefetch, size_t begin, size_t end);
 
@@ -60,15 +61,19 @@ class RowStore {
   Traffic traffic;
 
  private:
+  struct alignas(8) Usage {
+    /// The last call that needed it.
+    uint64_t turn : 62 = 0;
+    /// How often the clock's hand will pass it over.
+    uint64_t credit : 2 = 0;
+  };
+
   /// Only a limited store has these.
   struct Frame {
     Id owner = kNoId;
     /// Where the log has the same values, if it does.
     RowLog::Position copy = RowLog::kNowhere;
-    /// The last call that needed it.
-    uint64_t turn : 62 = 0;
-    /// How often the clock's hand will pass it over.
-    uint64_t credit : 2 = 0;
+    Usage usage = {};
   };
 
   bool is_limited() const { return most_frames_ <= kMostKeys; }
@@ -81,7 +86,6 @@ class RowStore {
   void settle(Id id);
   void forget_copy(Frame& frame);
   void clean_log();
-  void read_all(std::span<const RowLog::Read> reads) const;
 
   KeyIndex& index_;
   const int64_t width_;

@@ -29,6 +29,12 @@ void in_pieces(std::span<const Id> ids, int64_t most, FunctionRef<void(int64_t, 
     body(first, ids.subspan(first, std::min(most, std::ssize(ids) - first)));
 }
 
+auto find_batch(auto& batches, Keys keys) {
+  return std::ranges::find_if(batches, [&](const auto& batch) {
+    return std::equal(batch.keys.begin(), batch.keys.end(), keys.begin(), keys.end());
+  });
+}
+
 }  // namespace
 
 Shard::Shard(int64_t dim, const Options& options, const Progress& progress, memory::SwapSpace& space)
@@ -63,14 +69,27 @@ void Shard::touch(Entry& entry, int64_t idle) const {
 }
 
 std::vector<Id> Shard::find(Keys keys) const {
-  std::vector<Id> ids(keys.size());
+  const auto known = find_batch(batches_, keys);
+  std::vector<Id> ids = known != batches_.end() ? known->ids : std::vector<Id>(keys.size());
   parallel_for(std::ssize(keys), kKeysInTask, [&](int64_t begin, int64_t end) {
-    index.find(keys.subspan(begin, end - begin), &ids[begin]);
+    if (known == batches_.end() || std::find(&ids[begin], ids.data() + end, kNoId) != ids.data() + end)
+      index.find(keys.subspan(begin, end - begin), &ids[begin]);
     for (int64_t i = begin; i < end && options_.evict_after; ++i) {
       if (ids[i] != kNoId && is_stale(index[ids[i]])) ids[i] = kNoId;
     }
   });
   return ids;
+}
+
+void Shard::remember(Keys keys, const std::vector<Id>& ids) {
+  if (const auto known = find_batch(batches_, keys); known != batches_.end()) return void(known->ids = ids);
+  batches_[0] = std::exchange(batches_[1], Batch{{keys.begin(), keys.end()}, ids});
+}
+
+RowStore::Prefetch Shard::begin_prefetch(Keys keys) {
+  const std::vector<Id> ids = find(keys);
+  remember(keys, ids);
+  return store.begin_prefetch(ids);
 }
 
 std::vector<Id> Shard::find_rows(Keys keys) const {
@@ -103,6 +122,7 @@ void Shard::erase(Id id) {
     --rows_;
   }
   index.erase(id);
+  batches_ = {};
 }
 
 void Shard::erase(Keys keys) {
@@ -121,6 +141,7 @@ void Shard::look_up(Keys keys, const int64_t* counts, bool trains, bool marks, f
     const int64_t sightings = entry.place + (counts ? counts[i] : 1);
     sightings >= options_.admit_after ? admit(entry) : void(entry.place = static_cast<uint32_t>(sightings));
   }
+  if (trains) remember(keys, ids);
   if (trains && rows_ < index.size()) std::ranges::replace_if(ids, [&](Id id) { return !index[id].has_row(); }, kNoId);
   const int64_t stride = dim + int64_t{marks};
   in_pieces(ids, store.most_at_once(), [&](int64_t first, std::span<const Id> piece) {

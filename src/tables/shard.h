@@ -1,6 +1,8 @@
 // The keys and rows that one process holds of a table, and the rules of admission and eviction. It takes no lock.
 #pragma once
 
+#include <array>
+
 #include "dispatch/prepared.h"
 #include "primitives/optimizer_update.h"
 #include "sorus/nn/hash_embedding.h"
@@ -34,6 +36,7 @@ class Shard {
   /// With `trains` it counts the sightings, which are one for each key unless `counts` is given, and admits keys.
   /// With `marks`, each row is followed by one, or by zero if the key has none.
   void look_up(Keys keys, const int64_t* counts, bool trains, bool marks, float* rows);
+  RowStore::Prefetch begin_prefetch(Keys keys);
   /// Unlike a lookup, it leaves the cache as it is.
   void get(Keys keys, float* rows) const { store.copy(find_rows(keys), dim, rows, dim); }
   /// `kNoId` for each key without a row.
@@ -61,8 +64,15 @@ class Shard {
   std::vector<int64_t> removed;
 
  private:
+  /// A batch comes up to three times: for its prefetch, its lookup and its step. Only an erasure changes an id.
+  struct Batch {
+    std::vector<int64_t> keys;
+    std::vector<Id> ids;
+  };
+
   /// `kNoId` for each key that is unknown or has been idle for too long.
   std::vector<Id> find(Keys keys) const;
+  void remember(Keys keys, const std::vector<Id>& ids);
   bool is_stale(const Entry& entry) const { return options_.evict_after && idle_steps(entry) >= *options_.evict_after; }
   Id find_or_add(int64_t key);
   void admit(Entry& entry);
@@ -73,6 +83,8 @@ class Shard {
 
   const Options options_;
   const Ref<Prepared> normal_;
+  /// The newer one is last.
+  std::array<Batch, 2> batches_;
   int64_t rows_ = 0;
   int64_t swept_at_ = -1;
 };

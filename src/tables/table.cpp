@@ -123,10 +123,12 @@ void Table::start_prefetch(Keys keys) {
   prefetcher_->back().wait();
   std::shared_ptr<Shard> shard;
   std::shared_ptr<RowStore::Prefetch> prefetch;
-  {
+  try {
     const Access access(*this);
     shard = shard_;
-    prefetch = std::make_shared<RowStore::Prefetch>(shard->store.begin_prefetch(shard->find_rows(keys)));
+    prefetch = std::make_shared<RowStore::Prefetch>(shard->begin_prefetch(keys));
+  } catch (const IoError&) {
+    return;  // the lookup will meet the fault, and report it
   }
   if (prefetch->ids.empty()) return;
   prefetcher_->push([self = shared_from_this(), shard, prefetch] {
@@ -136,7 +138,7 @@ void Table::start_prefetch(Keys keys) {
         const std::lock_guard lock(self->mutex_);
         shard->store.finish(*prefetch, done, std::min(count, done + kRowsInOneTurn));
       }
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the lookup will meet the fault, and report it
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): as above
     }
   });
 }

@@ -1,4 +1,6 @@
+#include <fcntl.h>
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include <thread>
 
@@ -64,6 +66,26 @@ TEST(HashEmbedding, ACachedCompiledTableTrainsAsAPlainOne) {
   EXPECT_THROW(loaded.load_state_dict({{"0.weight", empty({0, 40})}}), Error);
 }
 
+/// Makes the next reads of the process's files wait for the disk.
+void forget_cached_files() {
+  for (int descriptor = 3; descriptor < 32; ++descriptor) {
+    if (::fdatasync(descriptor) == 0) ::posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED);
+  }
+}
+
+TEST(HashEmbedding, LargeBatchesPassThroughTheCacheOnAllThreads) {
+  nn::HashEmbedding cached(16, {.seed = 1, .cache_rows = 20000}), whole(16, {.seed = 1});
+  optim::Adagrad of_cached(cached.parameters(), {.lr = 0.1}), of_whole(whole.parameters(), {.lr = 0.1});
+  for (int turn = 0; turn < 8; ++turn) {
+    const Tensor keys = randint(0, 40000, {10000});
+    cached.prefetch(keys);
+    train(cached, of_cached, keys);
+    train(whole, of_whole, keys);
+  }
+  EXPECT_TRUE(equal(cached.values(), whole.values()));
+  EXPECT_GT(cached.stats().reads, 1000);
+}
+
 TEST(HashEmbedding, ThreadsWriteAndReadWhileRowsArePrefetched) {
   nn::HashEmbedding table(64, {.cache_rows = 50});
   std::vector<std::jthread> threads;
@@ -74,6 +96,7 @@ TEST(HashEmbedding, ThreadsWriteAndReadWhileRowsArePrefetched) {
         const Tensor values = expand(unsqueeze(keys + turn * 0.5, 1), {300, 64});
         table.prefetch(keys);
         table.put(keys, values);
+        if (turn % 8 == 0) forget_cached_files();
         table.prefetch(flip(keys, 0));
         EXPECT_TRUE(equal(table(keys), values));
         table.erase(narrow(keys, 0, turn, 30));

@@ -196,6 +196,20 @@ def test_no_plan_keeps_replaced_state():
     assert problem.step.stats().plans == 1
 
 
+def test_few_plans_are_kept_for_the_same_arguments():
+    settings = {"power": 1}
+    function = sorus.compile(lambda x: x ** settings["power"], memory_budget=BUDGET)
+    for settings["power"] in range(7):
+        assert function(sorus.tensor(2.0)).item() == 2 ** settings["power"]
+    assert function.stats().plans == 4
+
+
+@pytest.mark.parametrize("op", [sorus.nonzero, sorus.bincount, sorus.repeat_interleave, F.one_hot])
+def test_an_op_whose_size_depends_on_values_is_named(op):
+    with pytest.raises(RuntimeError, match=f"reads a tensor's values in {op.__name__}"):
+        sorus.compile(lambda x: op(x), memory_budget=BUDGET)(sorus.arange(3))
+
+
 def test_backward_from_outside_is_held_to_the_budget_too():
     def program(wrap):
         sorus.manual_seed(0)

@@ -1,6 +1,7 @@
 """`nn.HashEmbedding` against PyTorch's plain table and a dict, and a cached one against one in memory."""
 
 import copy
+import os
 import pickle
 import threading
 from pathlib import Path
@@ -179,6 +180,34 @@ def test_a_prefetch_spares_the_lookup_its_reads_and_frequent_rows_stay():
     assert table.stats().reads == 100
     table(hot + 100)
     assert table.stats().waits == 0
+
+
+def test_rows_that_the_system_has_not_cached_are_prefetched_too(tmp_path):
+    table, ids = nn.HashEmbedding(512, cache_rows=1000, swap_dir=tmp_path), sorus.arange(4000)
+    rows = sorus.randn(4000, 512)
+    table.put(ids, rows)
+    (link,) = (path for path in Path("/proc/self/fd").iterdir() if path.resolve().parent == tmp_path)
+    for first in range(0, 3000, 500):
+        os.fsync(int(link.name))
+        os.posix_fadvise(int(link.name), 0, 0, os.POSIX_FADV_DONTNEED)
+        table.get(ids[first : first + 200])  # so that some of the batch is at hand
+        table.prefetch(batch := ids[first : first + 500])
+        assert table.stats().reads == first + 500
+        assert sorus.equal(table(batch), rows[batch]) and table.stats().waits == 0
+    assert sorus.equal(table.values(), rows)
+
+
+@pytest.mark.parametrize("cache_rows", [None, 4])
+def test_keys_may_come_and_go_between_a_batch_s_prefetch_lookup_and_step(cache_rows):
+    table, batch = nn.HashEmbedding(1, init_std=0, cache_rows=cache_rows), sorus.tensor([1, 2, 3])
+    table.put([1, 2], [[10], [20]])
+    table.prefetch(batch)
+    table.put([3], [[30]])
+    assert (rows := table(batch)).tolist() == [[10], [20], [30]]
+    rows.sum().backward()
+    table.erase([2]), table.put([4], [[40]])
+    optim.SGD(table.parameters(), lr=1).step()
+    assert table.get([1, 2, 3, 4]).tolist() == [[9], [0], [29], [40]]
 
 
 def test_an_increment_has_only_the_changes_and_must_come_in_order():

@@ -55,7 +55,7 @@ class HashEmbedding : public Layer {
   /// The optimizer's state for these rows starts anew.
   void put(const Tensor& keys, const Tensor& values);
   void erase(const Tensor& keys);
-  /// Reads the rows into the cache in the background. Call it for the next batch before the step on this one.
+  /// Caches the rows without waiting for the disk. Call it for the next batch before the step on this one.
   void prefetch(const Tensor& keys);
 
   // For a sharded table, the rest concern the caller's shard.

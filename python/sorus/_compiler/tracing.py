@@ -80,7 +80,8 @@ class Record:
         return outputs
 
     def _collect(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
-        collector = self.collector = Collector([function, *self.kept], _C.argument_parts(args, kwargs))
+        parts = _C.argument_parts(args, kwargs)
+        collector = self.collector = Collector([function, *self.kept], parts)
         outer, _active.record = _active.record, self
         outputs: list[Tensor] = []
         try:
@@ -102,7 +103,7 @@ class Record:
         self._paths, self._states = found.paths, found.states
         self.result, self.is_one_tensor = structure.fill, isinstance(result, Tensor)
         self.obstacle = _describe(found.changed, found.impure, [x for x in structure.objects if not collector.knows(x)])
-        given = set(map(id, _C.argument_parts(args, kwargs)))
+        given = set(map(id, parts))
         if any((type(x) is not Tensor or vars(x)) and not collector.knows(x) and id(x) not in given for x in outputs):
             self.obstacle = self.obstacle or "returns a new tensor with attributes or a class of its own"
         return outputs

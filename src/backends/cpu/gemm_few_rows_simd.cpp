@@ -30,7 +30,23 @@ struct Sweep {
   Block<const float> addend;
 };
 
-template <class B, int kRows, bool kPartial>
+template <int kRows, bool kPartial, class B>
+HWY_INLINE void add_row(const float* a, Reader<float, B> b, int64_t ahead, int64_t count, Vec<float> (*sums)[kVectors],
+                        Vec<float>* lowest) {
+  prefetch_run<kWidth / kNumbers<B> * sizeof(B)>(reinterpret_cast<const char*>(b.source), ahead);
+  Vec<float> factors[kRows];
+  SORUS_UNROLL for (int r = 0; r < kRows; ++r) {
+    factors[r] = hn::Set(Tag<float>(), a[r]);
+    if constexpr (kHasLowest<B>) lowest[r] = hn::MulAdd(factors[r], b.lowest(), lowest[r]);
+    if constexpr (kIsBlock<B>) factors[r] *= b.scale();
+  }
+  SORUS_UNROLL_BLOCK for (int v = 0; v < kVectors; ++v) {
+    const Vec<float> stored = b.template stored<kPartial>(v, left_for(v, count));
+    SORUS_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = hn::MulAdd(factors[r], stored, sums[r][v]);
+  }
+}
+
+template <class B, int kRows, bool kPartial, bool kUnrolled = false>
 void sweep_tiles(const BlockProduct<float>& product, const Sweep& sweep, int64_t row, int64_t column, int64_t end) {
   const int64_t stride = stride_in<B>(product.b.stride), count = end - column;
   const int64_t a_row = product.a.row_stride, a_step = sweep.spacing * product.a.column_stride;
@@ -39,6 +55,10 @@ void sweep_tiles(const BlockProduct<float>& product, const Sweep& sweep, int64_t
   const B* first_b = reinterpret_cast<const B*>(product.b.data) + sweep.first * stride + column / kNumbers<B>;
   const Block<const float> addend = sweep.addend.at(row, 0);
   const Block<float> c = product.c.at(row, 0);
+  float a[kStreams][kRows];
+  for (int r = 0; r < kRows; ++r) {
+    for (int64_t step = 0; step < steps; ++step) a[step][r] = first_a[r * a_row + step * a_step];
+  }
   for (; column < end; column += kWidth, first_b += kWidth / kNumbers<B>) {
     Vec<float> sums[kRows][kVectors];
     Vec<float> lowest[kRows];
@@ -46,19 +66,13 @@ void sweep_tiles(const BlockProduct<float>& product, const Sweep& sweep, int64_t
       lowest[r] = hn::Zero(Tag<float>());
       SORUS_UNROLL_BLOCK for (int v = 0; v < kVectors; ++v) sums[r][v] = lowest[r];
     }
-    for (int64_t step = 0; step < steps; ++step) {
-      const Reader<float, B> b = {first_b + step * b_step};
-      prefetch_run<kWidth / kNumbers<B> * sizeof(B)>(reinterpret_cast<const char*>(b.source), ahead);
-      Vec<float> factors[kRows];
-      SORUS_UNROLL for (int r = 0; r < kRows; ++r) {
-        factors[r] = hn::Set(Tag<float>(), first_a[r * a_row + step * a_step]);
-        if constexpr (kHasLowest<B>) lowest[r] = hn::MulAdd(factors[r], b.lowest(), lowest[r]);
-        if constexpr (kIsBlock<B>) factors[r] *= b.scale();
+    if constexpr (kUnrolled) {
+      SORUS_UNROLL for (int step = 0; step < kStreams; ++step) {
+        add_row<kRows, kPartial, B>(a[step], {first_b + step * b_step}, ahead, count, sums, lowest);
       }
-      SORUS_UNROLL_BLOCK for (int v = 0; v < kVectors; ++v) {
-        const Vec<float> stored = b.template stored<kPartial>(v, left_for(v, count));
-        SORUS_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = hn::MulAdd(factors[r], stored, sums[r][v]);
-      }
+    } else {
+      for (int64_t step = 0; step < steps; ++step)
+        add_row<kRows, kPartial, B>(a[step], {first_b + step * b_step}, ahead, count, sums, lowest);
     }
     SORUS_UNROLL for (int r = 0; r < kRows; ++r) {
       SORUS_UNROLL_BLOCK for (int v = 0; v < kVectors; ++v) {
@@ -76,9 +90,11 @@ void run_sweep(const BlockProduct<float>& product, const Sweep& sweep) {
   const int64_t edge = product.columns / kWidth * kWidth;
   // Several strips take turns at a few columns, which spreads the reading over all the arithmetic.
   const int64_t group = product.rows > 2 ? 4 * kWidth : edge;
+  // Codes keep the processor busy, so there the loop's own instructions count.
+  const auto of_one_row = sweep.count == kStreams ? sweep_tiles<B, 1, false, kIsBlock<B>> : sweep_tiles<B, 1, false>;
   for (int64_t column = 0; column < edge; column += group) {
     for (int64_t row = 0; row < product.rows; row += 2) {
-      const auto tiles = row + 1 < product.rows ? sweep_tiles<B, 2, false> : sweep_tiles<B, 1, false>;
+      const auto tiles = row + 1 < product.rows ? sweep_tiles<B, 2, false> : of_one_row;
       tiles(product, sweep, row, column, HWY_MIN(edge, column + group));
     }
   }

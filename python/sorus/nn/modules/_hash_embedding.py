@@ -107,7 +107,7 @@ class HashEmbedding(_Layer):
         self._table.erase(_keys(keys))
 
     def prefetch(self, keys: Any) -> None:
-        """Reads the rows into the cache in the background. Call it for the next batch before the step on this one."""
+        """Caches the rows without waiting for the disk. Call it for the next batch before the step on this one."""
         self._table.prefetch(_keys(keys))
 
     # For a sharded table, the rest concern this rank's shard.
