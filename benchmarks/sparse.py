@@ -151,7 +151,7 @@ def main():
         print("\n| 4 GiB table under | Cached | In memory | Relative speed | Resident | Hit rate |")
         print("|---|--:|--:|--:|--:|--:|")
         for has_tower in (False, True):
-            cached, whole = race("table", ["cached", "whole"], [has_tower], 1)
+            cached, whole = race("table", ["cached", "whole"], [has_tower], args.rounds)
             cells = [f"{1e3 * record['seconds']:.1f} ms" for record in (cached, whole)]
             cells += [f"{whole['seconds'] / cached['seconds']:.2f}x", f"{cached['mib']} MiB against {whole['mib']}"]
             label = "an MLP of width 256" if has_tower else "one dot product"

@@ -8,6 +8,7 @@
 #include <structmember.h>
 
 #include "core/check.h"
+#include "core/if_memory_allows.h"
 #include "core/tensor_impl.h"
 #include "sorus/ops/view.h"
 
@@ -47,7 +48,14 @@ void deallocate(PyObject* self) {
     TensorImpl& tensor = impl(object.tensor);
     if (tensor.host_object == self) tensor.host_object = nullptr;
     if (tensor.use_count() > 1 && (type != plain_type || object.dict != nullptr)) {
-      tensor.host_state = std::make_unique<KeptState>(reinterpret_cast<PyObject*>(type), object.dict);
+      const auto keep = [&] {
+        tensor.host_state = std::make_unique<KeptState>(reinterpret_cast<PyObject*>(type), object.dict);
+      };
+      if (!if_memory_allows(keep)) {
+        const nb::error_scope pending;
+        PyErr_SetString(PyExc_MemoryError, "a tensor has lost its class and attributes");
+        PyErr_WriteUnraisable(nullptr);
+      }
     }
   }
   if (object.weak_references != nullptr) PyObject_ClearWeakRefs(self);

@@ -26,8 +26,8 @@ class Tool(contextlib.ContextDecorator):
         return self
 
     def stop(self) -> None:
-        self._native.stop()
         self._running.discard(self)
+        self._native.stop()
 
     def __enter__(self: T) -> T:
         self.start()

@@ -18,6 +18,7 @@ std::exception_ptr as_one_of(const std::exception& error, const std::string& mes
 std::exception_ptr with_message(const std::exception& error, const std::string& message) {
   if (const auto* found = dynamic_cast<const NumericsError*>(&error))
     return std::make_exception_ptr(NumericsError(message, found->op, found->module, found->line));
+  if (dynamic_cast<const std::bad_alloc*>(&error)) return std::make_exception_ptr(OutOfMemoryError(message));
   return as_one_of<ValueError, IndexError, TypeError, NotImplementedError, OutOfMemoryError, DistributedError>(error,
                                                                                                                message);
 }

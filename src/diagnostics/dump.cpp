@@ -94,7 +94,7 @@ class Dumper : public diagnostics::Inspector {
   /// With `yields`, a folder that a living process has claimed is left to it: a child inherits its parent's variables.
   void claim(bool yields) {
     io::make_folder("dump", folder);
-    lock.emplace(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), "dump", folder);
+    lock.emplace(Descriptor(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)), "dump", folder);
     if (::flock(lock->descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK && yields) {
       folder += fmt::format("-process{}", getpid());
       io::make_folder("dump", folder);

@@ -63,7 +63,7 @@ std::string file_name_part(std::string_view text) {
 
 void write_tensor(const char* op, const Tensor& tensor, const std::string& path) {
   const Tensor values = tensor.dtype() == DType::BFloat16 ? to(tensor, DType::Float32) : tensor;
-  io::File file(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666), op, path);
+  io::File file(Descriptor(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)), op, path);
   try {
     file.fill([&](io::Sink sink) { io::write_npy(values, sink); });
     file.close();

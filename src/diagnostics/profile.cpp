@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/check.h"
+#include "core/if_memory_allows.h"
 #include "core/intern.h"
 #include "core/scope_exit.h"
 #include "diagnostics/output.h"
@@ -103,11 +105,18 @@ struct Profile::State final : diagnostics::Tool, memory::Listener {
     }
     const Moment begun = Moment::now();
     std::optional<int64_t> on_device;
-    const ScopeExit record([&] {
-      add_launch(launched, start, begun, on_device.value_or(Moment::now().nanoseconds - begun.nanoseconds), outer);
+    const ScopeExit end([&] {
+      const int64_t nanoseconds = on_device.value_or(Moment::now().nanoseconds - begun.nanoseconds);
+      record([&] { add_launch(launched, start, begun, nanoseconds, outer); });
     });
     if (launched.operands.lane == nullptr || launched.prepared.kernel->needs().uses_host) return run();
     on_device = nanoseconds_on_device(launched, run);
+  }
+
+  /// A change that runs out of memory may be half made, so it is the last.
+  void record(FunctionRef<void()> change) {
+    const std::lock_guard lock(mutex);
+    is_whole = is_whole && if_memory_allows(change);
   }
 
   using Launches = std::map<std::tuple<uint64_t, const char*, const char*, const char*, const char*>, size_t>;
@@ -122,7 +131,6 @@ struct Profile::State final : diagnostics::Tool, memory::Listener {
 
   void add_launch(const Launched& launched, Moment start, Moment begun, int64_t nanoseconds, int64_t outer) {
     const Origin& origin = launched.origin;
-    const std::lock_guard lock(mutex);
     Track& track = tracks[start.track];
     const double seconds =
         static_cast<double>(nanoseconds - std::exchange(track.inner_nanoseconds, outer + nanoseconds)) * 1e-9;
@@ -149,18 +157,20 @@ struct Profile::State final : diagnostics::Tool, memory::Listener {
 
   void work_ends() noexcept override {
     const int64_t track = Moment::now().track;
-    const std::lock_guard lock(mutex);
-    tracks[track].call = 0;
-    tracks[track].ranges.clear();
+    record([&] {
+      tracks[track].call = 0;
+      tracks[track].ranges.clear();
+    });
   }
 
   void span(SpanKind kind, std::string_view name, Moment start) noexcept override {
     const int64_t nanoseconds = Moment::now().nanoseconds - start.nanoseconds;
-    const std::lock_guard lock(mutex);
-    const size_t index = subject_for(kind, name);
-    ++recording.subjects[index].row.calls;
-    recording.subjects[index].row.seconds += static_cast<double>(nanoseconds) * 1e-9;
-    add_event({index, start, nanoseconds});
+    record([&] {
+      const size_t index = subject_for(kind, name);
+      ++recording.subjects[index].row.calls;
+      recording.subjects[index].row.seconds += static_cast<double>(nanoseconds) * 1e-9;
+      add_event({index, start, nanoseconds});
+    });
   }
 
   void allocated(const memory::Holding&, int64_t total) override { add_sample(total); }
@@ -168,10 +178,11 @@ struct Profile::State final : diagnostics::Tool, memory::Listener {
 
   void add_sample(int64_t bytes) {
     const int64_t now = Moment::now().nanoseconds;
-    const std::lock_guard lock(mutex);
-    std::vector<Recording::Sample>& samples = recording.memory;
-    if (samples.size() < Recording::kMostEvents && (samples.empty() || samples.back().bytes != bytes))
-      samples.push_back({now, bytes});
+    record([&] {
+      std::vector<Recording::Sample>& samples = recording.memory;
+      if (samples.size() < Recording::kMostEvents && (samples.empty() || samples.back().bytes != bytes))
+        samples.push_back({now, bytes});
+    });
   }
 
   size_t subject_for(SpanKind kind, std::string_view name) {
@@ -188,6 +199,7 @@ struct Profile::State final : diagnostics::Tool, memory::Listener {
   /// A copy, since writing it out may wait for the host's lock, which a launching thread may hold.
   Recording snapshot(bool with_events) {
     const std::lock_guard lock(mutex);
+    SORUS_CHECK_AS(OutOfMemoryError, is_whole, "profile: there was no memory to record it all");
     Recording copy =
         with_events ? recording : Recording{.subjects = recording.subjects, .dropped_events = recording.dropped_events};
     copy.nanoseconds = recording.nanoseconds + (running_since != 0 ? Moment::now().nanoseconds - running_since : 0);
@@ -204,6 +216,7 @@ struct Profile::State final : diagnostics::Tool, memory::Listener {
 
   std::mutex mutex;
   Recording recording;
+  bool is_whole = true;
   int64_t running_since = 0;
   std::map<int64_t, Track> tracks;
   Launches launches;
@@ -226,8 +239,10 @@ void Profile::start() {
 }
 
 void Profile::stop() {
-  if (!state_->stop()) return;
-  memory::remove_listener(*state_);
+  {
+    const ScopeExit leave([&] { memory::remove_listener(*state_); });
+    if (!state_->stop()) return;
+  }
   const std::lock_guard lock(state_->mutex);
   state_->recording.nanoseconds += Moment::now().nanoseconds - std::exchange(state_->running_since, 0);
 }

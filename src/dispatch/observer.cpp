@@ -6,6 +6,7 @@
 #include <chrono>
 #include <mutex>
 
+#include "core/if_memory_allows.h"
 #include "core/scope_exit.h"
 #include "runtime/host.h"
 #include "runtime/work_queue.h"
@@ -27,10 +28,11 @@ std::shared_ptr<const Observers>& observer_list() {
 
 /// Returns the old list, which may hold the host's objects, for release without the lock.
 std::shared_ptr<const Observers> replace_observers(Observers observers) {
-  const auto count = static_cast<int>(observers.size());
+  auto list = std::make_shared<const Observers>(std::move(observers));
+  const auto count = static_cast<int>(list->size());
   site_users += count - observer_count.exchange(count);
-  value_observer_count = static_cast<int>(std::ranges::count_if(observers, &Observer::reads_values));
-  return std::exchange(observer_list(), std::make_shared<const Observers>(std::move(observers)));
+  value_observer_count = static_cast<int>(std::ranges::count_if(*list, &Observer::reads_values));
+  return std::exchange(observer_list(), std::move(list));
 }
 
 void forget_observers_in_child() {
@@ -47,6 +49,7 @@ void edit_observers(FunctionRef<void(Observers&)> edit) {
   std::shared_ptr<const Observers> old;
   const std::lock_guard lock(observers_mutex);
   Observers observers = *observer_list();
+  std::erase_if(observers, [](const auto& observer) { return observer->is_detached.load(); });
   edit(observers);
   old = replace_observers(std::move(observers));
 }
@@ -59,6 +62,7 @@ std::shared_ptr<const Observers> current_observers() {
 void launch_within(ListView<std::shared_ptr<Observer>> observers, const Launched& launched, FunctionRef<void()> run) {
   if (observers.empty()) return run();
   const auto rest = [&] { launch_within(observers.drop_first(1), launched, run); };
+  if (observers[0]->is_detached) return rest();
   // Such a launch was handed over before the observer came.
   if (launched.handed_over.track != 0 && observers[0]->reads_values()) return rest();
   observers[0]->launch(launched, rest);
@@ -81,14 +85,15 @@ void attach(std::shared_ptr<Observer> observer) {
   drain_queues();
   edit_observers([&](Observers& observers) {
     const auto place = observer->reads_values() ? observers.begin() : observers.end();
-    observers.insert(place, std::move(observer));
+    observers.insert(place, observer);
+    observer->is_detached = false;
   });
 }
 
 void detach(const Observer& observer) {
   const ScopeExit remove([&] {
-    edit_observers(
-        [&](Observers& all) { std::erase_if(all, [&](const auto& other) { return other.get() == &observer; }); });
+    observer.is_detached = true;
+    if_memory_allows([] { edit_observers([](Observers&) {}); });
   });
   const HeldInterrupts held;
   drain_queues();
@@ -104,7 +109,9 @@ void observe(const Launched& launched, FunctionRef<void()> run) {
 void notify_observers(FunctionRef<void(Observer&)> notify) {
   if (!is_observed() || Unobserved::is_active()) return;
   const std::shared_ptr<const Observers> observers = current_observers();
-  for (const std::shared_ptr<Observer>& observer : *observers) notify(*observer);
+  for (const std::shared_ptr<Observer>& observer : *observers) {
+    if (!observer->is_detached) notify(*observer);
+  }
 }
 
 Unobserved::Unobserved() { ++unobserved_depth; }

@@ -50,6 +50,9 @@ class Observer {
   virtual void work_ends() noexcept {}
   /// It ends now.
   virtual void span(SpanKind, std::string_view /*name*/, Moment /*start*/) noexcept {}
+
+  /// `detach` sets it first, since there may be no memory for a list without this one.
+  mutable std::atomic<bool> is_detached{false};
 };
 
 /// Both wait for queued work. A child of `fork` starts with no observer.

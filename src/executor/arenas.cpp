@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/if_memory_allows.h"
 #include "executor/prologue.h"
 #include "memory/usage.h"
 
@@ -35,7 +36,7 @@ Arenas::Lease::Held::~Held() {
   for (Ref<Storage>& arena : storages) {
     if (!arena) continue;
     const std::lock_guard lock(arenas.mutex_);
-    arenas.idle_.push_back(std::move(arena));
+    if_memory_allows([&] { arenas.idle_.push_back(std::move(arena)); });
   }
 }
 

@@ -15,6 +15,13 @@
 #include "sorus/stream.h"
 
 namespace sorus::executor {
+namespace {
+
+/// Made in advance, since there will be no memory for it.
+const std::exception_ptr kLeftWithoutMemory = std::make_exception_ptr(
+    OutOfMemoryError("the tensor was left half updated by a step that ran out of memory; load it from a checkpoint"));
+
+}  // namespace
 
 Compiled::Compiled(graph::Trace trace, std::shared_ptr<Resources> resources)
     : trace_(std::move(trace)),
@@ -109,6 +116,11 @@ std::vector<graph::BufferId> Compiled::run(Boundary& boundary) const {
     launch(boundary, frame);
   } catch (const IoError& error) {
     if (budgeted && frame.has_committed) budgeted->note_loss(error, written);
+    throw;
+  } catch (const std::bad_alloc&) {  // as when a swap is queued
+    if (budgeted && frame.has_committed) {
+      for (Storage* storage : written) invalidate(*storage, kLeftWithoutMemory);
+    }
     throw;
   }
   count_steps(trace_.steps);

@@ -26,8 +26,9 @@ std::string writable_path(const char* op, const std::string& path) {
 }
 
 AppendFile::AppendFile(const char* op, const std::string& path, bool replaces)
-    : file_(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | (replaces ? O_TRUNC : O_EXCL), 0666), op,
-            path) {}
+    : file_(Descriptor(
+                ::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | (replaces ? O_TRUNC : O_EXCL), 0666)),
+            op, path) {}
 
 void AppendFile::append(std::string_view record) {
   const std::lock_guard lock(mutex_);

@@ -63,19 +63,15 @@ void sync_folder(const std::string& folder) {
 
 }  // namespace
 
-File::File(int descriptor, const char* op, const std::string& path) : descriptor_(descriptor), op_(op) {
-  if (descriptor < 0) fail_system_call(op, path, errno);
-  path_ = path;
+File::File(Descriptor descriptor, const char* op, std::string path)
+    : descriptor_(std::move(descriptor)), op_(op), path_(std::move(path)) {
+  if (descriptor_.get() < 0) fail_system_call(op, path_, descriptor_.error());
 }
 
 std::unique_ptr<File> File::open_to_read(const char* op, const std::string& path) {
   check_path(op, path);
   // Without O_NONBLOCK, opening a pipe would wait for a writer.
-  return std::make_unique<File>(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), op, path);
-}
-
-File::~File() {
-  if (descriptor_ >= 0) ::close(descriptor_);
+  return std::make_unique<File>(Descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)), op, path);
 }
 
 void File::check(int64_t result) const {
@@ -84,26 +80,26 @@ void File::check(int64_t result) const {
 
 int64_t File::regular_size() const {
   struct stat status = {};
-  check(::fstat(descriptor_, &status));
+  check(::fstat(descriptor(), &status));
   if (!S_ISREG(status.st_mode)) fail_system_call(op_, path_, S_ISDIR(status.st_mode) ? EISDIR : ESPIPE);
   return status.st_size;
 }
 
 void File::read(int64_t offset, void* bytes, int64_t count) const {
   transfer(count, [&](int64_t done, int64_t piece) {
-    return ::pread(descriptor_, static_cast<char*>(bytes) + done, piece, offset + done);
+    return ::pread(descriptor(), static_cast<char*>(bytes) + done, piece, offset + done);
   });
 }
 
 void File::fill(FunctionRef<void(Sink sink)> write) const {
   write([&](const void* bytes, int64_t count) {
     transfer(count, [&](int64_t done, int64_t piece) {
-      return ::write(descriptor_, static_cast<const char*>(bytes) + done, piece);
+      return ::write(descriptor(), static_cast<const char*>(bytes) + done, piece);
     });
   });
 }
 
-void File::close() { check(::close(std::exchange(descriptor_, -1))); }
+void File::close() { check(::close(descriptor_.release())); }
 
 void File::transfer(int64_t count, FunctionRef<int64_t(int64_t done, int64_t piece)> call) const {
   for (int64_t done = 0; done < count;) {
@@ -140,7 +136,7 @@ void replace_file(const char* op, const std::string& path, FunctionRef<void(Sink
   struct stat old = {};
   const bool exists = ::stat(path.c_str(), &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) {
-    File device(::open(path.c_str(), O_WRONLY | O_CLOEXEC), op, path);
+    File device(Descriptor(::open(path.c_str(), O_WRONLY | O_CLOEXEC)), op, path);
     device.fill(write);
     device.close();
     return;
@@ -150,8 +146,8 @@ void replace_file(const char* op, const std::string& path, FunctionRef<void(Sink
 
   const std::string target = follow_links(op, path);
   const std::string folder = folder_of(target);
-  std::string temporary;
-  File file(create_temporary(folder, exists ? 0600 : 0666, temporary), op, path);
+  std::string temporary, name = path;
+  File file(Descriptor(create_temporary(folder, exists ? 0600 : 0666, temporary)), op, std::move(name));
   try {
     file.fill(write);
     if (exists) inherit_permissions(file.descriptor(), old);

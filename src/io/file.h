@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "core/descriptor.h"
 #include "core/function_ref.h"
 
 namespace sorus::io {
@@ -15,14 +16,10 @@ using Sink = FunctionRef<void(const void* bytes, int64_t count)>;
 /// Errors name `op`, which must be a literal, and the path that the user gave.
 class File {
  public:
-  /// `descriptor` is what `open` has just returned.
-  File(int descriptor, const char* op, const std::string& path);
+  File(Descriptor descriptor, const char* op, std::string path);
   static std::unique_ptr<File> open_to_read(const char* op, const std::string& path);
-  ~File();
-  File(const File&) = delete;
-  File& operator=(const File&) = delete;
 
-  int descriptor() const { return descriptor_; }
+  int descriptor() const { return descriptor_.get(); }
   const std::string& path() const { return path_; }
   /// Throws if `result` is that of a failed system call.
   void check(int64_t result) const;
@@ -37,7 +34,7 @@ class File {
  private:
   void transfer(int64_t count, FunctionRef<int64_t(int64_t done, int64_t piece)> call) const;
 
-  int descriptor_;
+  Descriptor descriptor_;
   const char* op_;
   std::string path_;
 };

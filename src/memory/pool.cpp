@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "core/if_memory_allows.h"
 #include "core/log.h"
 #include "memory/arena.h"
 #include "memory/sizes.h"
@@ -138,10 +139,9 @@ class Pool {
   }
 
   void tell(FunctionRef<void(Listener&)> news) noexcept {
-    try {
+    if_memory_allows([&] {  // a gap in a report is the lesser harm
       for (Listener* listener : listeners_) news(*listener);
-    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): a gap in a report is the lesser harm
-    }
+    });
   }
 
   /// Held across a fork, so it outlives every pool.

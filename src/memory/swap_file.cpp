@@ -20,6 +20,7 @@
 #include <system_error>
 
 #include "core/check.h"
+#include "core/if_memory_allows.h"
 #include "core/layout.h"
 #include "memory/pages.h"
 
@@ -95,17 +96,15 @@ int transfer_all(int64_t count, const Call& call) {
 std::mutex& swap_mutex() { return bookkeeping; }
 std::mutex& pages_mutex() { return moving_pages; }
 
-BackingFile::BackingFile(int descriptor, std::string place, bool is_swap)
-    : descriptor_(descriptor), place_(std::move(place)), is_swap_(is_swap), forks_(forks) {
-  if (descriptor < 0) fail_to("create", errno);
+BackingFile::BackingFile(Descriptor descriptor, std::string place, bool is_swap)
+    : descriptor_(std::move(descriptor)), place_(std::move(place)), is_swap_(is_swap), forks_(forks) {
+  if (descriptor_.get() < 0) fail_to("create", descriptor_.error());
 }
-
-BackingFile::~BackingFile() { ::close(descriptor_); }
 
 std::shared_ptr<BackingFile> BackingFile::share(int descriptor, std::string path) {
   const int copy = ::fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
   if (copy < 0) return nullptr;
-  auto file = std::make_shared<BackingFile>(copy, std::move(path), false);
+  auto file = std::make_shared<BackingFile>(Descriptor(copy), std::move(path), false);
   rlimit limit = {};
   return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 && static_cast<rlim_t>(copy) < limit.rlim_cur / 2 ? file : nullptr;
 }
@@ -124,7 +123,7 @@ void BackingFile::fail_to(const char* action, int error_number) const {
 
 void BackingFile::read(int64_t offset, void* bytes, int64_t count) const {
   const int error = transfer_all(count, [&](int64_t done, int64_t left) {
-    return ::pread(descriptor_, static_cast<char*>(bytes) + done, left, offset + done);
+    return ::pread(descriptor_.get(), static_cast<char*>(bytes) + done, left, offset + done);
   });
   if (error != 0) fail_to("read", error);
 }
@@ -132,30 +131,30 @@ void BackingFile::read(int64_t offset, void* bytes, int64_t count) const {
 bool BackingFile::read_if_cached(int64_t offset, [[maybe_unused]] void* bytes, int64_t count) const {
 #ifdef RWF_NOWAIT
   const iovec range = {bytes, static_cast<size_t>(count)};
-  if (::preadv2(descriptor_, &range, 1, offset, RWF_NOWAIT) == count) return true;
+  if (::preadv2(descriptor_.get(), &range, 1, offset, RWF_NOWAIT) == count) return true;
 #endif
-  ::posix_fadvise(descriptor_, offset, count, POSIX_FADV_WILLNEED);
+  ::posix_fadvise(descriptor_.get(), offset, count, POSIX_FADV_WILLNEED);
   return false;
 }
 
 void BackingFile::write(int64_t offset, const void* bytes, int64_t count) const {
   check_size(offset + count);  // or the write would turn what is missing into zeros
   const int error = transfer_all(count, [&](int64_t done, int64_t left) {
-    return ::pwrite(descriptor_, static_cast<const char*>(bytes) + done, left, offset + done);
+    return ::pwrite(descriptor_.get(), static_cast<const char*>(bytes) + done, left, offset + done);
   });
   if (error != 0) fail_to("write", error);
 }
 
 void BackingFile::map_over(void* address, int64_t offset, int64_t count) const {
-  if (::mmap(address, count, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, descriptor_, offset) ==
-      MAP_FAILED) {
+  if (::mmap(address, count, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, descriptor_.get(),
+             offset) == MAP_FAILED) {
     fail_to("map", errno);
   }
 }
 
 void BackingFile::check_size(int64_t end) const {
   struct stat status = {};
-  if (::fstat(descriptor_, &status) != 0) fail_to("read", errno);
+  if (::fstat(descriptor_.get(), &status) != 0) fail_to("read", errno);
   if (status.st_size < end) fail_to("read", ENODATA);
 }
 
@@ -170,9 +169,9 @@ int64_t BackingFile::take(int64_t count) {
   }
   check_size(size_);
   int error = EINTR;
-  while (error == EINTR) error = ::posix_fallocate(descriptor_, size_, count);
+  while (error == EINTR) error = ::posix_fallocate(descriptor_.get(), size_, count);
   if (error != 0) {
-    std::ignore = ::ftruncate(descriptor_, size_);  // gives back the part that it got
+    std::ignore = ::ftruncate(descriptor_.get(), size_);  // gives back the part that it got
     fail_to(format_message("reserve {} more bytes for", {count}).c_str(), error);
   }
   return std::exchange(size_, size_ + count);
@@ -191,7 +190,7 @@ void BackingFile::give_back(int64_t offset, int64_t count) {
 }
 
 Extent::~Extent() {
-  if (file->is_writable()) file->give_back(offset, bytes);
+  if (file->is_writable()) if_memory_allows([&] { file->give_back(offset, bytes); });
 }
 
 SwapSpace::SwapSpace(std::string folder) : folder_(absolute(folder.empty() ? default_folder() : std::move(folder))) {}
@@ -201,7 +200,7 @@ std::shared_ptr<BackingFile> SwapSpace::open() {
   if (std::shared_ptr<BackingFile> file = file_.lock(); file && file->is_writable()) return file;
   std::string place = folder_;
   const int descriptor = create_nameless(folder_);
-  auto file = std::make_shared<BackingFile>(descriptor, std::move(place), true);
+  auto file = std::make_shared<BackingFile>(Descriptor(descriptor), std::move(place), true);
   file_ = file;
   const bool warns = is_in_memory(descriptor) && !std::exchange(has_warned_, true);
   lock.unlock();

@@ -7,16 +7,15 @@
 #include <mutex>
 #include <string>
 
+#include "core/descriptor.h"
+
 namespace sorus::memory {
 
 /// A swap file, or a file of weights that tensors were mapped from. Errors are `IoError`s that name its place.
 class BackingFile {
  public:
-  /// Takes the descriptor. `place` is the folder of a swap file, and the path of another.
-  BackingFile(int descriptor, std::string place, bool is_swap);
-  ~BackingFile();
-  BackingFile(const BackingFile&) = delete;
-  BackingFile& operator=(const BackingFile&) = delete;
+  /// `place` is the folder of a swap file, and the path of another.
+  BackingFile(Descriptor descriptor, std::string place, bool is_swap);
 
   /// A second descriptor for a file of weights; null if the process is short of them.
   static std::shared_ptr<BackingFile> share(int descriptor, std::string path);
@@ -42,7 +41,7 @@ class BackingFile {
   void give_back(int64_t offset, int64_t count);
   [[noreturn]] void fail_to(const char* action, int error_number) const;
 
-  const int descriptor_;
+  const Descriptor descriptor_;
   const std::string place_;
   const bool is_swap_;
   const uint64_t forks_;

@@ -1,10 +1,14 @@
-// With LD_PRELOAD, this makes a chosen one of a process's calls on files fail. faults.py loads it.
+// With LD_PRELOAD, this makes a chosen one of a process's calls on files or of `operator new` fail. faults.py loads it.
 #include <dlfcn.h>
+#include <execinfo.h>
 #include <sys/types.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <cstdint>
+#include <new>
+#include <span>
 
 namespace {
 
@@ -29,7 +33,38 @@ Result call_next(const char* name, Arguments... arguments) {
   return reinterpret_cast<Result (*)(Arguments...)>(dlsym(RTLD_NEXT, name))(arguments...);
 }
 
+/// A site is an allocation's nearest callers. Those that have failed are known by a hash.
+constexpr int kSiteCallers = 5;
+constexpr int kSiteBits = 24;
+std::atomic<bool> has_failed[1 << kSiteBits];
+std::atomic<bool> seeks_site{false};
+/// The starts and ends, in order, of code whose allocations must not fail.
+std::span<const uintptr_t> spared;
+
+bool is_spared(void* code) {
+  return (std::ranges::upper_bound(spared, reinterpret_cast<uintptr_t>(code)) - spared.begin()) % 2 == 1;
+}
+
+bool is_new_site() {
+  void* callers[kSiteCallers] = {};
+  backtrace(callers, kSiteCallers);
+  if (std::ranges::any_of(callers, is_spared)) return false;
+  uint64_t hash = 0;
+  for (void* caller : callers) hash = (hash + reinterpret_cast<uintptr_t>(caller)) * 0x9E3779B97F4A7C15U;
+  std::atomic<bool>& known = has_failed[hash >> (64 - kSiteBits)];
+  return !known && seeks_site.exchange(false) && !known.exchange(true);
+}
+
 }  // namespace
+
+void* operator new(size_t size) {
+  if (seeks_site && is_new_site()) {
+    failed = "new";
+    throw std::bad_alloc();
+  }
+  static const auto next = reinterpret_cast<void* (*)(size_t)>(dlsym(RTLD_NEXT, "_Znwm"));
+  return next(size);
+}
 
 // The C library's headers are left out, since they would declare some of these as variadic or as aliases.
 #define FAILING(Result, name, failure, is_on_file, parameters, ...)                          \
@@ -61,8 +96,17 @@ extern "C" void fail_after(int64_t count, bool for_good) {
   left = count;
 }
 
+extern "C" void spare(const uintptr_t* bounds, int count) { spared = {bounds, bounds + count}; }
+
+/// The next allocation fails whose site has not failed before.
+extern "C" void fail_at_new_site() {
+  failed = nullptr;
+  seeks_site = true;
+}
+
 /// Returns the name of the first call that has failed, if one has.
 extern "C" const char* stop_failing() {
   left = -1;
+  seeks_site = false;
   return failed;
 }

@@ -1,14 +1,18 @@
-"""Makes each allocation of a job fail in turn, and then each of its calls on files.
+"""Makes each block of a job fail in turn, then each place where it uses the C++ heap, and each of its calls on files.
 
 A disturbed job either raises the fitting error or gives the right result. Either way it leaves no tensor, descriptor or
 temporary file behind, and is right when it is run again. It needs failing_calls.cpp in LD_PRELOAD.
 """
 
+import array
 import contextlib
 import ctypes
 import gc
 import itertools
 import os
+import re
+import shutil
+import subprocess
 import sys
 import tempfile
 import warnings
@@ -20,6 +24,19 @@ from sorus.nn import functional as F
 
 CALLS = ctypes.CDLL(None)
 CALLS.fail_after.argtypes, CALLS.stop_failing.restype = [ctypes.c_int64, ctypes.c_bool], ctypes.c_char_p
+
+
+def conversions():
+    """The starts and ends of nanobind's code for arguments, which aborts if it gets no memory."""
+    mappings = Path("/proc/self/maps").read_text().splitlines()
+    base = int(next(line for line in mappings if Path(_C.__file__).name in line).partition("-")[0], 16)
+    symbols = subprocess.check_output(["nm", "--print-size", _C.__file__], text=True)
+    found = re.findall(r"^(\w+) (\w+) [tTW] _ZZ?N8nanobind6detail(?:\d+\w+_caster|11func_create)", symbols, re.M)
+    return sorted(base + int(start, 16) + end for start, size in set(found) for end in (0, int(size, 16)))
+
+
+SPARED = array.array("L", conversions())
+CALLS.spare(ctypes.c_void_p(SPARED.buffer_info()[0]), len(SPARED))
 
 
 def values(tree):
@@ -58,6 +75,10 @@ class Job:
     def check_failure(self):
         pass
 
+    def has_finished(self, expected):
+        """The heap can also fail a job whose work is done."""
+        return False
+
 
 class EagerStep(Job):
     def __init__(self):
@@ -93,7 +114,14 @@ class EagerStep(Job):
         self.made = self.step(self.x)
 
     def result(self):
-        return [self.made.item(), sorus.cat([each.flatten() for each in self.model.parameters()]).tolist()]
+        return [self.made.item(), self.weights()]
+
+    def weights(self):
+        return sorus.cat([each.flatten() for each in self.model.parameters()]).tolist()
+
+    def has_finished(self, expected):
+        with contextlib.suppress(sorus.OutOfMemoryError):
+            return self.weights() == expected[1]
 
 
 class QueuedStep(EagerStep):
@@ -135,7 +163,7 @@ class BudgetedStep(EagerStep):
 
     def check_failure(self):
         for name, tensor in self.model.state_dict().items():
-            with contextlib.suppress(OSError):  # it may be invalid, but not wrong
+            with contextlib.suppress(OSError, sorus.OutOfMemoryError):  # it may be invalid, but not wrong
                 assert sorus.equal(tensor, self.start[name]), f"a failed step has changed {name}"
 
 
@@ -269,6 +297,10 @@ class Observed(Job):
     def __init__(self):
         self.x = sorus.rand(4, 4).requires_grad_()
 
+    def reset(self):
+        if self.fault is no_heap:  # libstdc++ aborts if it gets no memory while it lists a folder
+            shutil.rmtree("dump", ignore_errors=True)
+
     def run(self):
         with (
             sorus.profiler.profile() as profile,
@@ -295,6 +327,17 @@ def no_memory(count, happened):
 
 
 @contextlib.contextmanager
+def no_heap(count, happened):
+    CALLS.fail_at_new_site()
+    try:
+        yield
+    except (sorus.OutOfMemoryError, MemoryError):
+        happened += ["error"]
+    finally:
+        happened += ["fault"] * bool(CALLS.stop_failing())
+
+
+@contextlib.contextmanager
 def a_bad_call(count, happened, for_good=False):
     CALLS.fail_after(count, for_good)
     try:
@@ -316,6 +359,7 @@ def leftovers():
 
 def sweep(job, fault):
     """Returns the number of errors."""
+    job.fault = fault
 
     def undisturbed():
         job.reset()
@@ -331,7 +375,8 @@ def sweep(job, fault):
         with fault(count, happened):
             job.run()
         if "error" in happened:
-            job.check_failure()
+            if fault is not no_heap or not job.has_finished(expected[0]):
+                job.check_failure()
             errors += 1
         else:
             assert job.result() == expected[0], f"{where}: a wrong result"
@@ -354,7 +399,7 @@ if __name__ == "__main__":
             with tempfile.TemporaryDirectory() as folder:
                 os.chdir(folder)
                 job = make()
-                errors = {fault.__name__: sweep(job, fault) for fault in (no_memory, a_bad_call, a_dead_disk)}
+                errors = {fault.__name__: sweep(job, fault) for fault in (no_memory, no_heap, a_bad_call, a_dead_disk)}
                 print(make.__name__, errors, flush=True)
                 assert any(errors.values())
                 del job
