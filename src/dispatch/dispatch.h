@@ -32,6 +32,9 @@ Tensor run_as(const Call& call, const Layout& output, Device device);
 /// overlaps an output is refused where PyTorch refuses it, and is otherwise copied first.
 void run_into(const Call& call, TensorList outputs);
 
+/// Throws for a tensor that is sparse, quantized or read-only.
+void check_writable(const char* op, const Tensor& tensor);
+
 /// A copy on another device, without gaps. One of the two is an accelerator, and neither is the meta device.
 Tensor cross(const Tensor& source, Device device);
 /// The same into a tensor that exists. It returns false, and does nothing, unless one copy of bytes will do.

@@ -39,6 +39,8 @@ class Recorder : public Watcher {
 
 /// The calling thread's recorder if it is recording, else null.
 Recorder* active_recorder();
+/// The same, even if it is not recording now.
+Recorder* installed_recorder();
 
 /// Sends the calling thread's calls to `recorder`, or to their kernels if it is null, until the end of the scope.
 class RecorderScope {
