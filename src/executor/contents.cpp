@@ -22,7 +22,8 @@ std::vector<Kind> kinds_of(const graph::Graph& graph, const graph::Trace& trace)
   for (size_t id = trace.outside.size(); id < trace.num_bound; ++id) kinds[id] = Kind::Result;
   for (const graph::Input& input : trace.inputs) {
     constexpr Kind kBySource[] = {Kind::Input, Kind::Parameter, Kind::Gradient};
-    kinds[input.buffer] = kBySource[static_cast<size_t>(input.source)];
+    kinds[input.buffer] = input.source == graph::Input::Source::Part ? kinds[trace.inputs[input.index].buffer]
+                                                                     : kBySource[static_cast<size_t>(input.source)];
     if (input.new_grad.value_or(graph::kNone) == graph::kNone) continue;
     if (const graph::Exit& exit = trace.exits[*input.new_grad]; !exit.is_input) kinds[exit.buffer] = Kind::Gradient;
   }
