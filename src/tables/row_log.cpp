@@ -73,12 +73,13 @@ void RowLog::release(Position position) {
   }
 }
 
-void RowLog::request(Position position, float* target, std::vector<Read>& reads) const {
+void RowLog::request(Id id, Position position, float* target, std::vector<Read>& reads) const {
   const auto number = static_cast<uint32_t>(position / rows_);
   const int64_t offset = position % rows_ * row_bytes_;
   if (const Buffer* buffer = buffer_of(number)) return void(std::memcpy(target, &buffer->bytes[offset], row_bytes_));
   const Segment& segment = segments_[number];
-  reads.push_back({segment.extent->file.get(), segment.extent->offset + offset, target, position, segment.generation});
+  reads.push_back(
+      {segment.extent->file.get(), segment.extent->offset + offset, target, id, position, segment.generation});
 }
 
 /// The disk gets all the requests before the first is waited for.
@@ -94,7 +95,11 @@ void RowLog::transfer(std::span<Read> reads, bool waits) {
   constexpr int64_t kReadsInTask = 128;
   const int64_t writers = std::ranges::any_of(buffers_, [&](const Buffer& each) { return is_full(each); }) ? 1 : 0;
   parallel_tasks(writers + ceil_div(std::ssize(reads), kReadsInTask), INT32_MAX, [&](int64_t task, int) {
-    if (task < writers) return write_full_segments();
+    try {
+      if (task < writers) return write_full_segments();
+    } catch (const IoError&) {
+      return;
+    }
     const int64_t first = (task - writers) * kReadsInTask;
     const std::span<Read> some = reads.subspan(first, std::min(kReadsInTask, std::ssize(reads) - first));
     if (waits) return read(some, row_bytes_);

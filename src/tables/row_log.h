@@ -21,6 +21,7 @@ class RowLog {
     const memory::BackingFile* file;
     int64_t offset;
     float* target;
+    Id id;
     Position position;
     uint32_t generation;
     bool is_done = false;
@@ -34,10 +35,10 @@ class RowLog {
   void release(Position position);
 
   /// Copies the row at once if it has not been written yet, and otherwise adds it to `reads`.
-  void request(Position position, float* target, std::vector<Read>& reads) const;
+  void request(Id id, Position position, float* target, std::vector<Read>& reads) const;
   static void read(std::span<Read> reads, int64_t row_bytes);
   /// Reads on all threads, while one of them writes the full segments. Unless it `waits`, it may leave any read undone,
-  /// and leaves those that need the disk.
+  /// and leaves those that need the disk. A write that fails is left for `append` to repeat and report.
   void transfer(std::span<Read> reads, bool waits);
   bool is_current(const Read& read) const { return segments_[read.position / rows_].generation == read.generation; }
 

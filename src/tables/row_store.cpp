@@ -147,7 +147,7 @@ void RowStore::bring(std::span<const Id> ids, Use use) {
     int64_t from_disk = 0;
     for (size_t i = 0; i < missing.size(); ++i) {
       if (index_[missing[i]].status != Status::OnDisk) continue;
-      log_.request(index_[missing[i]].place, frame(frames[i]), reads);
+      log_.request(missing[i], index_[missing[i]].place, frame(frames[i]), reads);
       ++from_disk;
     }
     if (!reads.empty()) log_.transfer(reads, true);
@@ -196,7 +196,7 @@ void RowStore::copy(std::span<const Id> ids, int64_t count, float* target, int64
         std::memcpy(target + i * stride, frame(entry.place), bytes);
       } else {
         float* const whole = fetched.emplace_back(i, width_).second.data();
-        entry.status == Status::Unmade ? make_(entry.key, whole) : log_.request(entry.place, whole, reads);
+        entry.status == Status::Unmade ? make_(entry.key, whole) : log_.request(ids[i], entry.place, whole, reads);
       }
     }
     RowLog::read(reads, row_bytes());
@@ -228,20 +228,18 @@ RowStore::Prefetch RowStore::begin_prefetch(std::span<const Id> ids) {
   ++turn_;
   const std::span<const uint32_t> frames = free_frames(wanted.size());
   std::vector<RowLog::Read> reads;
-  for (size_t i = 0; i < wanted.size(); ++i) log_.request(index_[wanted[i]].place, frame(frames[i]), reads);
+  for (size_t i = 0; i < wanted.size(); ++i) log_.request(wanted[i], index_[wanted[i]].place, frame(frames[i]), reads);
   if (!reads.empty()) log_.transfer(reads, false);
 
   const size_t undone = std::ranges::count(reads, false, &RowLog::Read::is_done);
   Prefetch rest = {.rows = std::make_unique_for_overwrite<float[]>(undone * width_), .row_bytes = row_bytes()};
   std::vector<uint32_t> unfilled;
   // So that nothing fails while frames are on no list.
-  rest.ids.reserve(undone);
   rest.reads.reserve(undone);
   unfilled.reserve(undone);
   for (size_t i = wanted.size(); i-- > 0;) {
-    const bool has_read = !reads.empty() && reads.back().target == frame(free_frames_.back());
+    const bool has_read = !reads.empty() && reads.back().id == wanted[i];
     if (has_read && !reads.back().is_done) {
-      rest.ids.push_back(wanted[i]);
       rest.reads.emplace_back(reads.back()).target = &rest.rows[unfilled.size() * width_];
       unfilled.push_back(free_frames_.back());
       free_frames_.pop_back();
@@ -260,10 +258,10 @@ void RowStore::finish(const Prefetch& prefetch, size_t begin, size_t end) {
   free_frames(end - begin);
   for (size_t i = begin; i < end; ++i) {
     const RowLog::Read& read = prefetch.reads[i];
-    const Entry& entry = index_[prefetch.ids[i]];
+    const Entry& entry = index_[read.id];
     if (entry.status != Status::OnDisk || entry.place != read.position || !log_.is_current(read)) continue;
     std::memcpy(frame(free_frames_.back()), read.target, row_bytes());
-    settle(prefetch.ids[i]);
+    settle(read.id);
     ++traffic.reads;
   }
 }

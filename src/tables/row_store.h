@@ -27,7 +27,6 @@ class RowStore {
   struct Prefetch {
     void read() { RowLog::read(reads, row_bytes); }
 
-    std::vector<Id> ids;
     std::vector<RowLog::Read> reads;
     std::unique_ptr<float[]> rows;
     int64_t row_bytes;

@@ -130,11 +130,11 @@ void Table::start_prefetch(Keys keys) {
   } catch (const IoError&) {
     return;  // the lookup will meet the fault, and report it
   }
-  if (prefetch->ids.empty()) return;
+  if (prefetch->reads.empty()) return;
   prefetcher_->push([self = shared_from_this(), shard, prefetch] {
     try {
       prefetch->read();
-      for (size_t done = 0, count = prefetch->ids.size(); done < count; done += kRowsInOneTurn) {
+      for (size_t done = 0, count = prefetch->reads.size(); done < count; done += kRowsInOneTurn) {
         const std::lock_guard lock(self->mutex_);
         shard->store.finish(*prefetch, done, std::min(count, done + kRowsInOneTurn));
       }
