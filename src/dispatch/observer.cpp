@@ -45,13 +45,15 @@ void forget_observers_in_child() {
 const int kObserversForkHandler =
     pthread_atfork([] { observers_mutex.lock(); }, [] { observers_mutex.unlock(); }, forget_observers_in_child);
 
-void edit_observers(FunctionRef<void(Observers&)> edit) {
+/// Leaves out the detached ones. If it throws, nothing has changed.
+void renew_observers(const std::shared_ptr<Observer>& added) {
   std::shared_ptr<const Observers> old;
   const std::lock_guard lock(observers_mutex);
   Observers observers = *observer_list();
   std::erase_if(observers, [](const auto& observer) { return observer->is_detached.load(); });
-  edit(observers);
+  if (added) observers.insert(added->reads_values() ? observers.begin() : observers.end(), added);
   old = replace_observers(std::move(observers));
+  if (added) added->is_detached = false;
 }
 
 std::shared_ptr<const Observers> current_observers() {
@@ -81,19 +83,15 @@ Moment Moment::now() {
   return {queue ? -queue->id() : thread, std::chrono::duration_cast<std::chrono::nanoseconds>(time).count()};
 }
 
-void attach(std::shared_ptr<Observer> observer) {
+void attach(const std::shared_ptr<Observer>& observer) {
   drain_queues();
-  edit_observers([&](Observers& observers) {
-    const auto place = observer->reads_values() ? observers.begin() : observers.end();
-    observers.insert(place, observer);
-    observer->is_detached = false;
-  });
+  renew_observers(observer);
 }
 
 void detach(const Observer& observer) {
   const ScopeExit remove([&] {
     observer.is_detached = true;
-    if_memory_allows([] { edit_observers([](Observers&) {}); });
+    if_memory_allows([] { renew_observers(nullptr); });
   });
   const HeldInterrupts held;
   drain_queues();

@@ -56,7 +56,7 @@ class Observer {
 };
 
 /// Both wait for queued work. A child of `fork` starts with no observer.
-void attach(std::shared_ptr<Observer> observer);
+void attach(const std::shared_ptr<Observer>& observer);
 void detach(const Observer& observer);
 
 extern constinit std::atomic<int> observer_count;
