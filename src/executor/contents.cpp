@@ -16,14 +16,22 @@ graph::BufferId home_of(const graph::Graph& graph, graph::BufferId id) {
   return id;
 }
 
+Kind kind_of(const graph::Input& input, const graph::Trace& trace) {
+  switch (input.source) {
+    case graph::Input::Source::Argument: return Kind::Input;
+    case graph::Input::Source::Captured: return Kind::Parameter;
+    case graph::Input::Source::Gradient: return Kind::Gradient;
+    case graph::Input::Source::Part: break;
+  }
+  return kind_of(trace.inputs[input.index], trace);
+}
+
 /// Valid for the buffers that stand for no other.
 std::vector<Kind> kinds_of(const graph::Graph& graph, const graph::Trace& trace) {
   std::vector<Kind> kinds(graph.buffers.size(), Kind::Activation);
   for (size_t id = trace.outside.size(); id < trace.num_bound; ++id) kinds[id] = Kind::Result;
   for (const graph::Input& input : trace.inputs) {
-    constexpr Kind kBySource[] = {Kind::Input, Kind::Parameter, Kind::Gradient};
-    kinds[input.buffer] = input.source == graph::Input::Source::Part ? kinds[trace.inputs[input.index].buffer]
-                                                                     : kBySource[static_cast<size_t>(input.source)];
+    kinds[input.buffer] = kind_of(input, trace);
     if (input.new_grad.value_or(graph::kNone) == graph::kNone) continue;
     if (const graph::Exit& exit = trace.exits[*input.new_grad]; !exit.is_input) kinds[exit.buffer] = Kind::Gradient;
   }

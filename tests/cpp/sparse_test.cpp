@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "memory/timeline.h"
 #include "sorus/sorus.h"
 
 namespace sorus {
@@ -34,6 +35,21 @@ TEST(Sparse, ACompiledFunctionTakesAndGivesThem) {
     EXPECT_EQ(to_dense(result).data<float>()[2 * column + 1], 2);
   }
   EXPECT_EQ(twice.stats().traces, 1);
+}
+
+TEST(Sparse, APlanCountsThePartsOfOneAsItCountsTheWhole) {
+  const Tensor given = to_sparse_csr(ones({64, 64})), captured = to_sparse_csr(ones({256, 64}));
+  const CompiledFunction product =
+      compile([&](TensorList in) { return std::vector{matmul(captured, matmul(in[0], ones({64, 1})))}; });
+  const PlanReport plan = product.plan({given});
+  const auto bytes_of = [&](memory::Kind kind) {
+    int64_t bytes = 0;
+    for (const auto& block : plan.timeline->blocks) bytes += block.kind == kind ? block.bytes : 0;
+    return bytes;
+  };
+  constexpr int64_t kBytesOfEntry = sizeof(float) + sizeof(int64_t);
+  EXPECT_EQ(bytes_of(memory::Kind::Input) / (64 * 64), kBytesOfEntry);
+  EXPECT_EQ(bytes_of(memory::Kind::Parameter) / (256 * 64), kBytesOfEntry);
 }
 
 std::vector<Tensor> train(nn::Layer& table, optim::Optimizer& optimizer, const Tensor& keys) {
