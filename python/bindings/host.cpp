@@ -96,13 +96,15 @@ nb::object to_exception(const std::exception& error, const std::string& message)
 }
 
 void raise(const std::exception& error, const char* op) {
-  std::string message = error.what();
-  if (op != nullptr && !names_op(message, op)) message = std::string(op) + ": " + message;
   try {
+    std::string message = error.what();
+    if (op != nullptr && !names_op(message, op)) message = std::string(op) + ": " + message;
     const nb::object exception = to_exception(error, message);
     PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(exception.ptr())), exception.ptr());
   } catch (nb::python_error& failure) {
     failure.restore();
+  } catch (const std::bad_alloc&) {
+    PyErr_Format(out_of_memory_error, "no memory is left even to report an error: %s", error.what());
   }
 }
 
@@ -150,7 +152,8 @@ Owned::~Owned() {
   if (holds_gil()) {
     Py_DECREF(object_);
   } else if (Py_IsInitialized()) {
-    auto* release = new Release{object_, queued_releases.load()};
+    auto* release = new (std::nothrow) Release{object_, queued_releases.load()};
+    if (release == nullptr) return;  // the object leaks
     while (!queued_releases.compare_exchange_weak(release->next, release)) {
     }
     Py_AddPendingCall(run_queued_releases, nullptr);

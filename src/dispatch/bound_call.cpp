@@ -7,6 +7,7 @@
 
 #include "core/check.h"
 #include "core/function_ref.h"
+#include "core/if_memory_allows.h"
 #include "core/rethrow.h"
 #include "core/scope_exit.h"
 #include "dispatch/flight_recorder.h"
@@ -153,7 +154,9 @@ void run_on_worker(const BoundCall& call, const std::vector<Ticket>& conflicts, 
   try {
     if (!failure) launch(call, handed_over);
   } catch (const std::exception& error) {
-    failure = queue.add_failure(from_queued_op(error, call));
+    std::exception_ptr reason = std::current_exception();
+    if_memory_allows([&] { reason = from_queued_op(error, call); });
+    failure = queue.add_failure(reason);
   }
   if (!failure) return;
   for_each_storage(call, [&](Storage& storage, bool write) {
@@ -234,10 +237,16 @@ void await_access(const Storage& storage, Access access) {
   if (const auto failure = uses->failure(reports_so_far())) failure->report();
 }
 
-void invalidate(Storage& storage, std::exception_ptr error) {
-  auto failure = std::make_shared<Failure>();
-  failure->error = std::move(error);
-  Uses::of(storage).fail(std::move(failure), true);
+PossibleLoss::PossibleLoss() : failure_(std::make_shared<Failure>()) {}
+
+void PossibleLoss::add(Storage& storage) {
+  Uses::of(storage);
+  storages_.push_back(&storage);
+}
+
+void PossibleLoss::happen(std::exception_ptr error) noexcept {
+  failure_->error = std::move(error);
+  for (const Storage* storage : storages_) Uses::find(*storage)->fail(failure_, true);
 }
 
 void execute(BoundCall call) {

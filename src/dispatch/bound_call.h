@@ -38,7 +38,22 @@ enum class Access : uint8_t { Read, Update, Replace };
 /// are needed and the work that should have produced them failed.
 void await_access(const Storage& storage, Access access);
 
-/// Makes every use of the storage's values throw `error`, until they are all replaced.
-void invalidate(Storage& storage, std::exception_ptr error);
+struct Failure;
+
+/// Storages that a failure would leave without values. It takes its memory first, since the lack of that may be the
+/// cause.
+class PossibleLoss {
+ public:
+  PossibleLoss();
+
+  /// The storage must outlive this.
+  void add(Storage& storage);
+  /// Makes every use of a storage's values throw `error`, until they are all replaced.
+  void happen(std::exception_ptr error) noexcept;
+
+ private:
+  std::shared_ptr<Failure> failure_;
+  std::vector<Storage*> storages_;
+};
 
 }  // namespace sorus

@@ -15,13 +15,6 @@
 #include "sorus/stream.h"
 
 namespace sorus::executor {
-namespace {
-
-/// Made in advance, since there will be no memory for it.
-const std::exception_ptr kLeftWithoutMemory = std::make_exception_ptr(
-    OutOfMemoryError("the tensor was left half updated by a step that ran out of memory; load it from a checkpoint"));
-
-}  // namespace
 
 Compiled::Compiled(graph::Trace trace, std::shared_ptr<Resources> resources)
     : trace_(std::move(trace)),
@@ -111,16 +104,14 @@ std::vector<graph::BufferId> Compiled::run(Boundary& boundary) const {
   }
   Frame frame = {.arenas = lease.addresses(), .bound = addresses};
   if (snapshot) frame.kept = snapshot->addresses;
-  if (budgeted) budgeted->serve(frame);
+  if (budgeted) budgeted->serve(frame, written);
   try {
     launch(boundary, frame);
   } catch (const IoError& error) {
-    if (budgeted && frame.has_committed) budgeted->note_loss(error, written);
+    if (budgeted && frame.has_committed) budgeted->note_loss(error);
     throw;
   } catch (const std::bad_alloc&) {  // as when a swap is queued
-    if (budgeted && frame.has_committed) {
-      for (Storage* storage : written) invalidate(*storage, kLeftWithoutMemory);
-    }
+    if (budgeted && frame.has_committed) budgeted->note_loss_for_memory();
     throw;
   }
   count_steps(trace_.steps);

@@ -21,6 +21,9 @@ constexpr size_t kMaxComparedArguments = 64;
 /// Plans for the same arguments. One that is out of date may hold replaced state, and with it gigabytes of the disk.
 constexpr size_t kMostAlikeInBudget = 4;
 
+const std::exception_ptr kCallFailed =
+    std::make_exception_ptr(Error("the tensor comes from a compiled call that failed"));
+
 constinit thread_local std::shared_ptr<void>* current_state = nullptr;
 
 class CallStateScope {
@@ -222,6 +225,7 @@ Outcome Function::trace_within_budget(const Request& request) {
   std::shared_ptr<CachedPlan> plan;
   std::optional<Boundary> boundary;
   std::vector<Ref<Storage>> results;
+  PossibleLoss lost_results;
   try {
     Body::Traced traced = run_traced(request.body, tracer);
     if (tracer.changes_state()) changes_state_ = true;
@@ -234,6 +238,7 @@ Outcome Function::trace_within_budget(const Request& request) {
     match(boundary.emplace(plan->compiled.trace()), request);
     results = tracer.take_results();
     if (is_cached) results.clear();
+    for (const Ref<Storage>& storage : results) lost_results.add(*storage);
     boundary->bind_results(results);
     boundary->is_traced_call = true;
     if (!is_cached && cache_.note_failure(request.key, traced.obstacle, false)) warn_of_slow_calls(traced.obstacle);
@@ -242,8 +247,7 @@ Outcome Function::trace_within_budget(const Request& request) {
     outcome.made_plan = is_cached;
     return outcome;
   } catch (...) {
-    const auto lost = std::make_exception_ptr(Error("the tensor comes from a compiled call that failed"));
-    for (const Ref<Storage>& storage : results) invalidate(*storage, lost);
+    lost_results.happen(kCallFailed);
     if (boundary && boundary->has_failed_after_commit()) throw;
     tracer.undo_declarations();
     request.body.undo();

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/function_ref.h"
+#include "core/if_memory_allows.h"
 #include "runtime/host.h"
 #include "runtime/system.h"
 
@@ -122,7 +123,9 @@ Ticket WorkQueue::push(std::function<void()> job, int64_t bytes) {
     start_worker_thread([self = shared_from_this()] { self->serve(); }).detach();
     worker_generation_ = state.fork_generation;
   }
+  if (!spare_failure_ || spare_failure_->error) spare_failure_ = std::make_shared<Failure>();
   if (pushed_ == 0) {
+    state.failures.reserve(kMaxFailures);
     std::erase_if(state.all, [](const auto& queue) { return queue.expired(); });
     state.all.push_back(weak_from_this());
   }
@@ -158,11 +161,13 @@ void WorkQueue::serve() {
 }
 
 std::shared_ptr<Failure> WorkQueue::add_failure(std::exception_ptr error) const {
-  auto failure = std::make_shared<Failure>();
-  failure->error = std::move(error);
-  failure->queue_id = id_;
   Queues& state = queues();
   const std::lock_guard lock(state.mutex);
+  std::shared_ptr<Failure> failure = spare_failure_;
+  if_memory_allows([&] { failure = std::make_shared<Failure>(); });
+  if (failure->error) return failure;
+  failure->error = std::move(error);
+  failure->queue_id = id_;
   std::erase_if(state.failures, [](const auto& old) { return old->reported_as != Failure::kUnreported; });
   if (state.failures.size() < kMaxFailures) state.failures.push_back(failure);
   return failure;

@@ -55,7 +55,7 @@ class detail::WorkQueue : public std::enable_shared_from_this<WorkQueue> {
   Ticket back();
   bool done(uint64_t number) const { return finished_.load(std::memory_order_acquire) >= number; }
 
-  /// Keeps `error` for the next synchronisation.
+  /// For a job: keeps `error` for the next synchronisation. It does not throw, even if the heap is full.
   std::shared_ptr<Failure> add_failure(std::exception_ptr error) const;
 
  private:
@@ -68,6 +68,8 @@ class detail::WorkQueue : public std::enable_shared_from_this<WorkQueue> {
 
   const int64_t id_;
   std::deque<Job> jobs_;
+  /// Shared by the jobs that fail while the heap is full. Each push leaves an unused one.
+  std::shared_ptr<Failure> spare_failure_;
   int64_t queued_bytes_ = 0;
   uint64_t pushed_ = 0;
   std::atomic<uint64_t> finished_{0};

@@ -38,6 +38,7 @@ constexpr int kSiteCallers = 5;
 constexpr int kSiteBits = 24;
 std::atomic<bool> has_failed[1 << kSiteBits];
 std::atomic<bool> seeks_site{false};
+std::atomic<bool> is_heap_full{false};
 /// The starts and ends, in order, of code whose allocations must not fail.
 std::span<const uintptr_t> spared;
 
@@ -49,7 +50,7 @@ bool is_new_site() {
   void* callers[kSiteCallers] = {};
   backtrace(callers, kSiteCallers);
   if (std::ranges::any_of(callers, is_spared)) return false;
-  uint64_t hash = 0;
+  uint64_t hash = goes_on_failing ? 1 : 0;
   for (void* caller : callers) hash = (hash + reinterpret_cast<uintptr_t>(caller)) * 0x9E3779B97F4A7C15U;
   std::atomic<bool>& known = has_failed[hash >> (64 - kSiteBits)];
   return !known && seeks_site.exchange(false) && !known.exchange(true);
@@ -58,8 +59,9 @@ bool is_new_site() {
 }  // namespace
 
 void* operator new(size_t size) {
-  if (seeks_site && is_new_site()) {
+  if (is_heap_full ? !is_spared(__builtin_return_address(0)) : seeks_site && is_new_site()) {
     failed = "new";
+    is_heap_full = goes_on_failing.load();
     throw std::bad_alloc();
   }
   static const auto next = reinterpret_cast<void* (*)(size_t)>(dlsym(RTLD_NEXT, "_Znwm"));
@@ -98,9 +100,10 @@ extern "C" void fail_after(int64_t count, bool for_good) {
 
 extern "C" void spare(const uintptr_t* bounds, int count) { spared = {bounds, bounds + count}; }
 
-/// The next allocation fails whose site has not failed before.
-extern "C" void fail_at_new_site() {
+/// The next allocation fails whose site has not failed before, and with `for_good` all later ones too.
+extern "C" void fail_at_new_site(bool for_good) {
   failed = nullptr;
+  goes_on_failing = for_good;
   seeks_site = true;
 }
 
@@ -108,5 +111,6 @@ extern "C" void fail_at_new_site() {
 extern "C" const char* stop_failing() {
   left = -1;
   seeks_site = false;
+  is_heap_full = false;
   return failed;
 }

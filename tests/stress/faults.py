@@ -298,7 +298,7 @@ class Observed(Job):
         self.x = sorus.rand(4, 4).requires_grad_()
 
     def reset(self):
-        if self.fault is no_heap:  # libstdc++ aborts if it gets no memory while it lists a folder
+        if self.fault in HEAP_FAULTS:  # libstdc++ aborts if it gets no memory while it lists a folder
             shutil.rmtree("dump", ignore_errors=True)
 
     def run(self):
@@ -327,14 +327,21 @@ def no_memory(count, happened):
 
 
 @contextlib.contextmanager
-def no_heap(count, happened):
-    CALLS.fail_at_new_site()
+def no_heap(count, happened, for_good=False):
+    CALLS.fail_at_new_site(for_good)
     try:
         yield
     except (sorus.OutOfMemoryError, MemoryError):
         happened += ["error"]
     finally:
         happened += ["fault"] * bool(CALLS.stop_failing())
+
+
+def a_full_heap(count, happened):
+    return no_heap(count, happened, for_good=True)
+
+
+HEAP_FAULTS = (no_heap, a_full_heap)
 
 
 @contextlib.contextmanager
@@ -375,7 +382,7 @@ def sweep(job, fault):
         with fault(count, happened):
             job.run()
         if "error" in happened:
-            if fault is not no_heap or not job.has_finished(expected[0]):
+            if fault not in HEAP_FAULTS or not job.has_finished(expected[0]):
                 job.check_failure()
             errors += 1
         else:
@@ -399,7 +406,9 @@ if __name__ == "__main__":
             with tempfile.TemporaryDirectory() as folder:
                 os.chdir(folder)
                 job = make()
-                errors = {fault.__name__: sweep(job, fault) for fault in (no_memory, no_heap, a_bad_call, a_dead_disk)}
+                errors = {
+                    fault.__name__: sweep(job, fault) for fault in (no_memory, *HEAP_FAULTS, a_bad_call, a_dead_disk)
+                }
                 print(make.__name__, errors, flush=True)
                 assert any(errors.values())
                 del job

@@ -4,12 +4,19 @@
 #include <unordered_set>
 
 #include "core/check.h"
-#include "dispatch/bound_call.h"
+#include "core/if_memory_allows.h"
 #include "executor/resources.h"
 #include "memory/swap.h"
 #include "sorus/memory.h"
 
 namespace sorus::executor {
+namespace {
+
+/// Made in advance, since there will be no memory for it.
+const std::exception_ptr kLeftWithoutMemory = std::make_exception_ptr(
+    OutOfMemoryError("the tensor was left half updated by a step that ran out of memory; load it from a checkpoint"));
+
+}  // namespace
 
 Budget::Budget(int64_t bytes, std::string swap_dir) : bytes(bytes), swap_space(std::move(swap_dir)) {
   SORUS_CHECK_AS(ValueError, bytes > 0, "compile: memory_budget must be a positive number of bytes, not {}", bytes);
@@ -179,7 +186,8 @@ void Budget::Call::release_idle_memory() {
   budget_.stuck_bytes_ = idle_bytes();
 }
 
-void Budget::Call::serve(Frame& frame) {
+void Budget::Call::serve(Frame& frame, ListView<Storage*> written) {
+  for (Storage* storage : written) loss_.add(*storage);
   frame.settle_swapped = [this] { swap_out_inputs(); };
   frame.transfer = [this](const Transfer& transfer, char* slot) {
     has_failed_ = true;
@@ -201,13 +209,18 @@ void Budget::Call::serve(Frame& frame) {
   };
 }
 
-void Budget::Call::note_loss(const IoError& error, ListView<Storage*> written) const {
+void Budget::Call::note_loss(const IoError& error) {
   if (!has_failed_) return;
-  const auto lost = std::make_exception_ptr(
-      IoError(format_message("the tensor was left half updated by a step that failed ({}); load it from a checkpoint",
-                             {error.what()}),
-              error.error_number()));
-  for (Storage* storage : written) invalidate(*storage, lost);
+  std::exception_ptr lost = kLeftWithoutMemory;
+  if_memory_allows([&] {
+    lost = std::make_exception_ptr(
+        IoError(format_message("the tensor was left half updated by a step that failed ({}); load it from a checkpoint",
+                               {error.what()}),
+                error.error_number()));
+  });
+  loss_.happen(lost);
 }
+
+void Budget::Call::note_loss_for_memory() { loss_.happen(kLeftWithoutMemory); }
 
 }  // namespace sorus::executor

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <optional>
 
+#include "dispatch/bound_call.h"
 #include "executor/assembly.h"
 #include "executor/boundary.h"
 #include "executor/budget/neighbours.h"
@@ -45,9 +46,10 @@ class Budget::Call {
   void make_room_for_prologue();
   /// Unless it fits beside the call, and the results will reuse it.
   void release_idle_memory();
-  void serve(Frame& frame);
-  /// For an error after the commit point.
-  void note_loss(const IoError& error, ListView<Storage*> written) const;
+  void serve(Frame& frame, ListView<Storage*> written);
+  /// These two are for errors after the commit point.
+  void note_loss(const IoError& error);
+  void note_loss_for_memory();
 
  private:
   /// The storages of these tensors and of their gradients, except those in `seen` and those that the call will replace.
@@ -71,6 +73,7 @@ class Budget::Call {
   Ref<Storage> parked_spill_;
   std::vector<std::pair<graph::BufferId, std::shared_ptr<const memory::Extent>>> result_extents_;
   std::atomic<bool> has_failed_{false};
+  PossibleLoss loss_;
 };
 
 }  // namespace sorus::executor
