@@ -38,7 +38,7 @@ class Uses final : public Attachment {
   void add_conflicts(bool write, std::vector<Ticket>& tickets) {
     const std::lock_guard lock(mutex_);
     if (!last_write_.done()) tickets.push_back(last_write_);
-    if (!write) return;
+    if (!write) return reads_.reserve(reads_.size() + 1);  // so that `note` cannot fail
     for (const Ticket& read : reads_) {
       if (!read.done()) tickets.push_back(read);
     }

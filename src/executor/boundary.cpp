@@ -158,7 +158,6 @@ void Boundary::raise_versions() const {
 }
 
 void Boundary::finish_without_results() {
-  has_committed_ = true;
   raise_versions();
   for (size_t id = 0; id < inputs_.size(); ++id) {
     if (trace_.inputs[id].new_grad == kNone) inputs_[id].set_grad({});

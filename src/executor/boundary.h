@@ -43,7 +43,9 @@ class Boundary {
   std::vector<Tensor> finish(TapeRecorder record_tape);
   /// The part of that which stands if a call fails after its commit point.
   void finish_without_results();
-  bool has_failed_after_commit() const { return has_committed_; }
+  /// Once the call has changed state, what its trace declared must stay, whatever fails.
+  void note_commit() { has_committed_ = true; }
+  bool has_committed() const { return has_committed_; }
 
   /// The function's own code has just run for this call. So its variables have the values that the trace saw, whatever
   /// it did to them later, and host calls that ran then are not repeated.

@@ -1,6 +1,7 @@
 #include "executor/compiled.h"
 
 #include <optional>
+#include <system_error>
 
 #include "core/generator_impl.h"
 #include "core/log.h"
@@ -113,6 +114,9 @@ std::vector<graph::BufferId> Compiled::run(Boundary& boundary) const {
   } catch (const std::bad_alloc&) {  // as when a swap is queued
     if (budgeted && frame.has_committed) budgeted->note_loss_for_memory();
     throw;
+  } catch (const std::system_error&) {  // the thread for swaps could not start
+    if (budgeted && frame.has_committed) budgeted->note_loss_for_memory();
+    throw;
   }
   count_steps(trace_.steps);
   return changed;
@@ -141,6 +145,9 @@ void Compiled::launch(Boundary& boundary, Frame& frame) const {
   frame.is_traced_call = boundary.is_traced_call;
   frame.move = boundary.move;
   frame.after_effects = std::ref(read_variables);
+  const ScopeExit note_commit([&] {
+    if (frame.has_committed) boundary.note_commit();
+  });
   try {
     read_variables();
     for (size_t index = 0; boundary.is_traced_call && index < variables.size(); ++index) {

@@ -248,7 +248,7 @@ Outcome Function::trace_within_budget(const Request& request) {
     return outcome;
   } catch (...) {
     lost_results.happen(kCallFailed);
-    if (boundary && boundary->has_failed_after_commit()) throw;
+    if (boundary && boundary->has_committed()) throw;
     tracer.undo_declarations();
     request.body.undo();
     throw;

@@ -165,10 +165,13 @@ std::shared_ptr<Failure> WorkQueue::add_failure(std::exception_ptr error) const 
   const std::lock_guard lock(state.mutex);
   std::shared_ptr<Failure> failure = spare_failure_;
   if_memory_allows([&] { failure = std::make_shared<Failure>(); });
-  if (failure->error) return failure;
-  failure->error = std::move(error);
-  failure->queue_id = id_;
-  std::erase_if(state.failures, [](const auto& old) { return old->reported_as != Failure::kUnreported; });
+  if (!failure->error) {
+    failure->error = std::move(error);
+    failure->queue_id = id_;
+  }
+  std::erase_if(state.failures,
+                [&](const auto& old) { return old == failure || old->reported_as != Failure::kUnreported; });
+  failure->reported_as = Failure::kUnreported;  // the spare one may have been reported for an earlier job
   if (state.failures.size() < kMaxFailures) state.failures.push_back(failure);
   return failure;
 }

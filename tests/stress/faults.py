@@ -168,7 +168,11 @@ class BudgetedStep(EagerStep):
 
 
 class FirstBudgetedStep(BudgetedStep):
+    def has_finished(self, expected):
+        return super().has_finished(expected) and len(self.optimizer.state) > 0
+
     def reset(self):
+        self.optimizer = sorus.optim.AdamW(self.model.parameters())
         for parameter in self.model.parameters():
             parameter.data = sorus.empty_like(parameter)
         super().reset()
