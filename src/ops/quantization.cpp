@@ -1,5 +1,7 @@
 #include "ops/quantization.h"
 
+#include <numbers>
+
 #include "autograd/tape.h"
 #include "core/check.h"
 #include "dispatch/dispatch.h"
@@ -10,6 +12,7 @@
 #include "sorus/autocast.h"
 #include "sorus/ops/copy.h"
 #include "sorus/ops/creation.h"
+#include "sorus/ops/indexing.h"
 #include "sorus/ops/linalg.h"
 #include "sorus/ops/pointwise.h"
 #include "sorus/ops/quantization.h"
@@ -21,24 +24,37 @@
 namespace sorus {
 namespace {
 
-/// A column's centre is its median, if most of it is nearer to that than zero is: a needless centre would swamp small
-/// rows. Its spread is its mean share of the rows' distances from the centres, so that a few huge rows decide neither.
-std::pair<Tensor, Tensor> centres_and_spreads(const Tensor& matrix) {
+/// The golden ratio's multiples spread evenly, and unlike a stride they keep in step with no pattern in the rows.
+Tensor sample_of_rows(const Tensor& matrix) {
   constexpr int64_t kSampledRows = 127;
+  if (matrix.size(0) <= kSampledRows) return matrix;
+  const Tensor places = frac(arange(kSampledRows, {.dtype = DType::Float64, .device = kCpu}) * std::numbers::phi);
+  return index_select(matrix, 0, to(places * matrix.size(0), {.dtype = DType::Int64, .device = matrix.device()}));
+}
+
+/// A column's centre is its median, if five sixths of it are nearer to that than zero is: a needless centre would
+/// swamp small rows. Its spread is its mean share of the rows' distances from the centres, so that a few huge rows
+/// decide neither.
+std::pair<Tensor, Tensor> centres_and_spreads(const Tensor& matrix) {
   constexpr int64_t kChunkElements = 1 << 18;
   constexpr double kLargest = 1e30;
+  constexpr double kMostOverSpread = 12;
   const int64_t rows = matrix.size(0), chunk = ceil_div(kChunkElements, matrix.size(1));
-  const Tensor sample = to(slice(matrix, 0, {}, {}, ceil_div(rows, kSampledRows)), DType::Float32);
+  const Tensor sample = to(sample_of_rows(matrix), DType::Float32);
   const Tensor medians = median(sample, 0).first;
-  const Tensor centres = where(gt(abs(medians), median(abs(sample - medians), 0).first), medians, 0);
-  Tensor shares = zeros_like(centres);
+  const Tensor deviations = kthvalue(abs(sample - medians), ceil_div(5 * sample.size(0), 6), 0).first;
+  const Tensor centres = where(gt(abs(medians), deviations), medians, 0);
+  Tensor sums = zeros_like(centres), largest = sums;
   for (int64_t row = 0; row < rows; row += chunk) {
     const Tensor distances = abs(slice(matrix, 0, row, row + chunk) - centres);
     SORUS_CHECK_AS(ValueError, amax(distances).item<double>() < kLargest,
                    "quantize: the matrix holds NaN, an infinity or a number beyond 1e30");
-    shares = shares + sum(distances / clamp_min(mean(distances, 1, true), 1 / kLargest), 0);
+    const Tensor shares = distances / clamp_min(mean(distances, 1, true), 1 / kLargest);
+    sums = sums + sum(shares, 0);
+    largest = maximum(largest, amax(shares, 0));
   }
-  return {centres, clamp_min(shares / rows, 0x1p-10)};
+  // A rare entry of an otherwise quiet column would get a huge code, and leave no steps for the rest of its group.
+  return {centres, maximum(sums / rows, clamp(largest / kMostOverSpread, 0x1p-10, 1))};
 }
 
 Tensor times_codes(const Tensor& input, const Tensor& codes, prim::QuantizedAttributes format, const Tensor& addend) {

@@ -89,9 +89,12 @@ def test_rows_and_columns_of_other_sizes_keep_their_precision():
     """GPT-2's output layer has nearly constant columns, which meet huge activations."""
     values = randn(200, 96)
     values[:, 5], values[:, 6], values[:, 7] = 3 + 0.005 * values[:, 5], 100 * values[:, 6], 0.25
+    assert abs(decode(sorus.quantize(sorus.tensor(values))) - values)[:, 5].max() < 3e-4
     values[11] *= 1e6
-    errors = np.delete(abs(decode(sorus.quantize(sorus.tensor(values))) - values), 11, 0).max(0)
-    assert errors[5] < 3e-4 and errors[6] < 3 and errors[7] == 0 and errors[8:].max() < 0.03
+    errors = abs(decode(sorus.quantize(sorus.tensor(values))) - values)
+    assert errors[11, 8:].max() < 0.06e6
+    errors = np.delete(errors, 11, 0).max(0)
+    assert errors[5] < 5e-3 and errors[6] < 3 and errors[7] == 0 and errors[8:].max() < 0.03
 
 
 @pytest.mark.parametrize(("bits", "error"), [(16, 0.003), (8, 0.01), (4, 0.1)])
@@ -100,6 +103,28 @@ def test_small_rows_keep_their_precision_and_zero_rows_stay_zero(bits, error):
     values[3], values[4] = 1e-3 * values[3], 0
     decoded = decode(sorus.quantize(sorus.tensor(values), bits))
     assert np.std(decoded[3] - values[3]) < error * 1e-3 and not decoded[4].any()
+
+
+@pytest.mark.parametrize(("bits", "error"), [(8, 0.025), (4, 0.3)])
+@pytest.mark.parametrize("case", ["lone entry", "huge row", "rare features", "constant column"])
+def test_a_rare_entry_of_a_quiet_column_does_not_cost_its_row_the_precision(bits, error, case):
+    values = randn(2048, 128)
+    if case == "rare features":
+        values[100:, :16] *= 1e-4
+    else:
+        values[:, 5] = 10 * (case == "constant column")
+        values[7, 5] = 2
+        values[7] *= 50 if case == "huge row" else 1
+    errors = decode(sorus.quantize(sorus.tensor(values), bits)) - values
+    assert (np.linalg.norm(errors, axis=1) < error * np.linalg.norm(values, axis=1)).all()
+
+
+@pytest.mark.parametrize("period", [2, 3, 8])
+def test_an_offset_in_every_nth_row_is_no_centre(period):
+    values = randn(127 * period, 64)
+    values[::period] += 50
+    quantized = sorus.quantize(sorus.tensor(values))
+    assert abs(decode(quantized) - values)[1::period].max() < 0.05
 
 
 @BITS
