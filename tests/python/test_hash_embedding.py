@@ -269,6 +269,7 @@ def test_a_bad_state_changes_nothing(damage, message):
         (lambda: nn.HashEmbedding(2, cache_rows=0), ValueError, "cache_rows"),
         (lambda: nn.HashEmbedding(2, evict_after=2**40), ValueError, "evict_after"),
         (lambda: nn.HashEmbedding(2, cache_rows=1, swap_dir="/missing"), OSError, "missing"),
+        (lambda: setattr(nn.HashEmbedding(2), "weight", nn.HashEmbedding(2).weight), AttributeError, "one module"),
         (lambda: nn.HashEmbedding(2)(sorus.ones(1)), TypeError, "integers"),
         (lambda: nn.HashEmbedding(2).put([1], [1.0, 2.0]), ValueError, r"shape \[1, 2\]"),
     ],
@@ -382,6 +383,20 @@ with sorus.checkpoint.Manager({str(tmp_path)!r}, dict(table=table)) as manager:
 """
     *found, growth = run_script(script).split()
     assert found == ["1", "True", "50000"] and int(growth) < 80  # of 195 MiB
+
+
+def test_a_table_from_the_meta_device_loads_by_assignment():
+    source = nn.HashEmbedding(2)
+    source.put([7], [[1.0, 2.0]])
+    with sorus.device("meta"):
+        table = nn.HashEmbedding(2)
+    table.load_state_dict(source.state_dict(), assign=True)
+    assert table(sorus.tensor([7])).tolist() == [[1, 2]]
+
+
+def test_an_average_of_models_warns_of_a_table():
+    with pytest.warns(UserWarning, match="not averaged"):
+        sorus.optim.swa_utils.AveragedModel(nn.Sequential(nn.HashEmbedding(2)))
 
 
 def test_a_put_that_fails_makes_no_random_rows():

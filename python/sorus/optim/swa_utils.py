@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -69,6 +70,10 @@ class AveragedModel(nn.Module):
         super().__init__()
         if avg_fn is not None and multi_avg_fn is not None:
             raise ValueError("AveragedModel: give either avg_fn or multi_avg_fn")
+        if any(isinstance(module, nn.HashEmbedding) for module in model.modules()):
+            warnings.warn(
+                "AveragedModel: a HashEmbedding is not averaged; its copy keeps the present rows", stacklevel=2
+            )
         self.module = copy.deepcopy(model) if device is None else copy.deepcopy(model).to(device)
         self.register_buffer("n_averaged", sorus.zeros((), dtype=sorus.int64, device=device))
         self.avg_fn, self.multi_avg_fn, self.use_buffers = avg_fn, multi_avg_fn, use_buffers

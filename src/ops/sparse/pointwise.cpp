@@ -49,9 +49,10 @@ Tensor as_second_term(const PointwiseOp& op, Arguments arguments, const Tensor& 
 void check_terms(const Tensor& a, const Tensor& b) {
   SORUS_CHECK(parts_of(a).form.table == parts_of(b).form.table,
               "HashEmbedding: a table's weight and gradient are its own; to tie two layers, use one module twice");
-  SORUS_CHECK(a.sizes() == b.sizes() && sparse::sparse_dim(a) == sparse::sparse_dim(b),
-              "add: sparse terms must have one shape and the same sparse dimensions, but have {} and {}", a.sizes(),
-              b.sizes());
+  SORUS_CHECK(
+      a.sizes() == b.sizes() && sparse::sparse_dim(a) == sparse::sparse_dim(b),
+      "add: sparse terms must have one shape and the same sparse dimensions, but have {} with {} and {} with {}",
+      a.sizes(), sparse::sparse_dim(a), b.sizes(), sparse::sparse_dim(b));
 }
 
 /// COO, with the entries of `a` and then `values` at those of `b`.

@@ -83,6 +83,10 @@ class HashEmbedding(_Layer):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._settings:
             raise AttributeError(f"HashEmbedding: {name} is fixed; make a new table, and load this one's state_dict")
+        if name == "weight" and isinstance(value, Tensor) and value is not self._parameters.get(name):
+            if value.numel() or hasattr(value, "_stands_for_table"):
+                raise AttributeError("HashEmbedding: weight has no rows; call put, or to tie two use one module twice")
+            vars(value)["_stands_for_table"] = True
         super().__setattr__(name, value)
 
     def _new_table(self, seed: int | None) -> _C.HashTable:
