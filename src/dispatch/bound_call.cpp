@@ -27,11 +27,15 @@ class Uses final : public Attachment {
   static Uses* find(const Storage& storage) { return static_cast<Uses*>(storage.uses.load(std::memory_order_acquire)); }
 
   static Uses& of(Storage& storage) {
-    if (Uses* existing = find(storage)) return *existing;
-    auto created = std::make_unique<Uses>();
-    Attachment* other = nullptr;
-    if (storage.uses.compare_exchange_strong(other, created.get())) return *created.release();
-    return static_cast<Uses&>(*other);
+    Uses* existing = find(storage);
+    return existing ? *existing : attach(storage, std::make_unique<Uses>());
+  }
+
+  /// Keeps `created` only if the storage has none yet.
+  static Uses& attach(Storage& storage, std::unique_ptr<Attachment> created) {
+    Attachment* kept = nullptr;
+    if (storage.uses.compare_exchange_strong(kept, created.get())) kept = created.release();
+    return static_cast<Uses&>(*kept);
   }
 
   /// Adds the unfinished work that an access must follow.
@@ -240,13 +244,12 @@ void await_access(const Storage& storage, Access access) {
 PossibleLoss::PossibleLoss() : failure_(std::make_shared<Failure>()) {}
 
 void PossibleLoss::add(Storage& storage) {
-  Uses::of(storage);
-  storages_.push_back(&storage);
+  storages_.emplace_back(&storage, Uses::find(storage) ? nullptr : std::make_unique<Uses>());
 }
 
 void PossibleLoss::happen(std::exception_ptr error) noexcept {
   failure_->error = std::move(error);
-  for (const Storage* storage : storages_) Uses::find(*storage)->fail(failure_, true);
+  for (auto& [storage, uses] : storages_) Uses::attach(*storage, std::move(uses)).fail(failure_, true);
 }
 
 void execute(BoundCall call) {

@@ -53,7 +53,8 @@ class PossibleLoss {
 
  private:
   std::shared_ptr<Failure> failure_;
-  std::vector<Storage*> storages_;
+  /// With what each would need to hold the failure. Attaching that sooner would slow every later op on the storage.
+  std::vector<std::pair<Storage*, std::unique_ptr<Attachment>>> storages_;
 };
 
 }  // namespace sorus

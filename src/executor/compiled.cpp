@@ -1,7 +1,6 @@
 #include "executor/compiled.h"
 
 #include <optional>
-#include <system_error>
 
 #include "core/generator_impl.h"
 #include "core/log.h"
@@ -108,14 +107,8 @@ std::vector<graph::BufferId> Compiled::run(Boundary& boundary) const {
   if (budgeted) budgeted->serve(frame, written);
   try {
     launch(boundary, frame);
-  } catch (const IoError& error) {
-    if (budgeted && frame.has_committed) budgeted->note_loss(error);
-    throw;
-  } catch (const std::bad_alloc&) {  // as when a swap is queued
-    if (budgeted && frame.has_committed) budgeted->note_loss_for_memory();
-    throw;
-  } catch (const std::system_error&) {  // the thread for swaps could not start
-    if (budgeted && frame.has_committed) budgeted->note_loss_for_memory();
+  } catch (...) {
+    if (budgeted && frame.has_committed) budgeted->note_loss();
     throw;
   }
   count_steps(trace_.steps);

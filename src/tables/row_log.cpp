@@ -95,9 +95,11 @@ void RowLog::transfer(std::span<Read> reads, bool waits) {
   constexpr int64_t kReadsInTask = 128;
   const int64_t writers = std::ranges::any_of(buffers_, [&](const Buffer& each) { return is_full(each); }) ? 1 : 0;
   parallel_tasks(writers + ceil_div(std::ssize(reads), kReadsInTask), INT32_MAX, [&](int64_t task, int) {
-    try {
-      if (task < writers) return write_full_segments();
-    } catch (const IoError&) {
+    if (task < writers) {
+      try {
+        write_full_segments();
+      } catch (const IoError&) {  // NOLINT(bugprone-empty-catch): left for `append`
+      }
       return;
     }
     const int64_t first = (task - writers) * kReadsInTask;

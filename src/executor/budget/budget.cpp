@@ -1,6 +1,7 @@
 #include "executor/budget/budget.h"
 
 #include <algorithm>
+#include <system_error>
 #include <unordered_set>
 
 #include "core/check.h"
@@ -209,18 +210,24 @@ void Budget::Call::serve(Frame& frame, ListView<Storage*> written) {
   };
 }
 
-void Budget::Call::note_loss(const IoError& error) {
-  if (!has_failed_) return;
+void Budget::Call::note_loss() noexcept {
+  const auto explain = [](const std::exception& error) {
+    return format_message("the tensor was left half updated by a step that failed ({}); load it from a checkpoint",
+                          {error.what()});
+  };
   std::exception_ptr lost = kLeftWithoutMemory;
-  if_memory_allows([&] {
-    lost = std::make_exception_ptr(
-        IoError(format_message("the tensor was left half updated by a step that failed ({}); load it from a checkpoint",
-                               {error.what()}),
-                error.error_number()));
-  });
+  try {
+    throw;
+  } catch (const IoError& error) {
+    if (!has_failed_) return;
+    if_memory_allows([&] { lost = std::make_exception_ptr(IoError(explain(error), error.error_number())); });
+  } catch (const std::system_error& error) {  // the thread for swaps could not start
+    if_memory_allows([&] { lost = std::make_exception_ptr(Error(explain(error))); });
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): as when a swap is queued
+  } catch (...) {
+    return;
+  }
   loss_.happen(lost);
 }
-
-void Budget::Call::note_loss_for_memory() { loss_.happen(kLeftWithoutMemory); }
 
 }  // namespace sorus::executor

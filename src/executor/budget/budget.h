@@ -47,9 +47,8 @@ class Budget::Call {
   /// Unless it fits beside the call, and the results will reuse it.
   void release_idle_memory();
   void serve(Frame& frame, ListView<Storage*> written);
-  /// These two are for errors after the commit point.
-  void note_loss(const IoError& error);
-  void note_loss_for_memory();
+  /// For the handler of an error after the commit point. If a swap failed, the tensors being written lose their values.
+  void note_loss() noexcept;
 
  private:
   /// The storages of these tensors and of their gradients, except those in `seen` and those that the call will replace.
