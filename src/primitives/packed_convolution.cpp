@@ -33,7 +33,7 @@ void infer_packing(Signature& signature) {
   signature.outputs = {packed_layout(signature.attributes.as<PackingAttributes>(), weight.sizes)};
 }
 
-void infer_packed(Signature& signature) {
+void infer_packed_convolution(Signature& signature) {
   const auto attributes = signature.attributes.as<PackedConvolutionAttributes>();
   const Signature plain = unpacked(signature);
   const Layout& input = plain.inputs[0];
@@ -61,7 +61,7 @@ void infer_winograd_weight(Signature& signature) {
 }  // namespace
 
 const Primitive pack_convolution = {"pack_convolution", kPacks, infer_packing};
-const Primitive packed_convolution = {"packed_convolution", 0, infer_packed, split_convolution};
+const Primitive packed_convolution = {"packed_convolution", 0, infer_packed_convolution, split_convolution};
 const Primitive winograd_weight = {"winograd_weight", 0, infer_winograd_weight, split_convolution_weight};
 
 bool has_compact_windows(const ConvolutionAttributes& attributes, IntList weight_sizes) {

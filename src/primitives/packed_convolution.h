@@ -1,4 +1,5 @@
-// Float32 convolution into channels-last images, with a weight that has been rearranged for it. Only plans use these.
+// Float32 convolution into channels-last images, with a weight that has been rearranged for it. Plans use these, and
+// the kernel of a plain call may pack its weight in the same way.
 #pragma once
 
 #include "primitives/convolution.h"

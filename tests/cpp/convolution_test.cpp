@@ -23,7 +23,9 @@ struct Geometry {
 
 void check_convolution(const Geometry& g, MemoryFormat format) {
   const Tensor x = whole_numbers({g.batch, g.groups * g.inputs, g.height, g.width}, format);
-  const Tensor w = whole_numbers({g.groups * g.outputs, g.inputs, g.kernel, g.kernel}, format);
+  // Weights with many zeros would keep Winograd's method away.
+  const Tensor even = whole_numbers({g.groups * g.outputs, g.inputs, g.kernel, g.kernel}, format).detach() * 2;
+  const Tensor w = contiguous(even + 1, format).requires_grad_();
   const Tensor y = conv2d(x, w, {}, g.stride, g.padding, g.dilation, g.groups);
   const Tensor dy = whole_numbers(y.sizes(), format);
   y.backward(dy.detach());
@@ -57,6 +59,11 @@ TEST(Convolution, MatchesNaiveLoops) {
                                      {3, 1, 1, 17, 30, 41, 3, 1, 0, 2},
                                      {5, 1, 21, 35, 3, 4, 1, 1, 0, 1},
                                      {2, 3, 2, 3, 11, 10, 2, 3, 4, 1},
+                                     {2, 1, 35, 67, 19, 22, 3, 1, 1, 1},
+                                     {1, 1, 33, 34, 6, 133, 3, 1, 3, 1},
+                                     {9, 5, 1, 1, 7, 5, 5, 1, 2, 1},
+                                     {2, 3, 1, 1, 75, 71, 7, 2, 3, 1},
+                                     {3, 4, 1, 1, 13, 11, 3, 2, 1, 1},
                                      {2, 19, 1, 1, 12, 21, 3, 1, 1, 1},
                                      {1, 17, 1, 1, 9, 8, 3, 2, 3, 2}}) {
       check_convolution(geometry, format);

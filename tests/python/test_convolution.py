@@ -1,5 +1,7 @@
 """Convolution, its transpose, and the unfolding of windows."""
 
+import random
+
 import numpy as np
 import pytest
 from oracle import check, check_raises, randint, randn, to_numpy
@@ -51,6 +53,28 @@ def test_conv2d(name, dtype, channels_last):
         return fw.conv2d(arranged(fw, x, channels_last), arranged(fw, w, channels_last), b, **options)
 
     check(convolve, *inputs, dtype=dtype)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("seed", range(60))
+def test_depthwise_planes_of_any_geometry(seed):
+    rng = random.Random(seed)
+
+    def pair(*choices):
+        return rng.choice(choices), rng.choice(choices)
+
+    channels, kernel = rng.choice([1, 2, 7, 40]), pair(1, 2, 3, 3, 5, 7, 10)
+    options = {"stride": pair(1, 1, 2, 2, 3), "dilation": pair(1, 1, 1, 2, 3), "padding": pair(0, 1, 2, 5)}
+    extra = pair(3, 4, 6, 7, 8, 15, 16, 17, 30, 150)
+    size = [(k - 1) * d + more for k, d, more in zip(kernel, options["dilation"], extra)]
+    x, w, b = randn(rng.choice([1, 3, 11]), channels, *size), randn(channels, 1, *kernel), randn(channels)
+    exact = [np.round(2 * each) for each in (x, w, b)]
+    check(lambda fw, x, w, b: fw.conv2d(x, w, b, groups=channels, **options), *exact, meta=False)
+    check(
+        lambda fw, x, w, b: fw.conv_transpose2d(x[..., :40, :], w, b, **options | {"padding": 0}, groups=channels),
+        *exact,
+        meta=False,
+    )
 
 
 X, W, B = randn(2, 4, 7, 9), randn(6, 2, 3, 2), randn(6)

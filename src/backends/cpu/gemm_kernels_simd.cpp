@@ -211,8 +211,11 @@ HWY_INLINE void transpose_tile(int64_t rows, int64_t columns, Block<const T> sou
 template <class T>
 void transpose(int64_t rows, int64_t columns, Block<const T> source, Block<T> target) {
   constexpr int kSide = kLanes<T>;
-  for (int64_t row = 0; row < rows; row += kSide) {
-    for (int64_t column = 0; column < columns; column += kSide) {
+  // Masked stores are slow before AVX-512, so the last tile overlaps the one before it where it can.
+  const int64_t last_row = HWY_MAX(rows - kSide, 0), last_column = HWY_MAX(columns - kSide, 0);
+  for (int64_t next_row = 0; next_row < rows; next_row += kSide) {
+    for (int64_t next_column = 0; next_column < columns; next_column += kSide) {
+      const int64_t row = HWY_MIN(next_row, last_row), column = HWY_MIN(next_column, last_column);
       const Block<const T> from = {source.data + row * source.stride + column, source.stride};
       const Block<T> to = {target.data + column * target.stride + row, target.stride};
       if (row + kSide <= rows && column + kSide <= columns) {

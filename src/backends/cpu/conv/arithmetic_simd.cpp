@@ -11,7 +11,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "backends/cpu/simd_math-inl.h"
+#include "backends/cpu/simd_rows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace sorus::cpu::HWY_NAMESPACE {
@@ -203,6 +203,71 @@ void depthwise_weight(const conv::DepthwiseRun& run, const float* grad, float* w
   for (; pixel < run.pixels; ++pixel) depthwise_weight_tile<1>(run, pixel, grad, weight);
 }
 
+/// Each vector of the source is loaded once for all taps of a stack.
+template <int kRows, int kHeight>
+HWY_INLINE void add_stacks(const conv::PlaneProduct& product, const float* corner, Vec (&sums)[kRows]) {
+  for (const conv::TapOffsets stack : product.stacks[kHeight - 1]) {
+    Vec factors[kHeight];
+#pragma GCC unroll 4
+    for (int k = 0; k < kHeight; ++k) factors[k] = simd::splat(product.weight[stack.weight + k * product.weight_step]);
+    const float* source = corner + stack.source;
+#pragma GCC unroll 12
+    for (int line = 0; line < kRows + kHeight - 1; ++line) {
+      Vec loaded = simd::load(source + line * product.source_stride);
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+      asm("" : "+v"(loaded.raw));  // or else each multiply-add loads it again
+#endif
+#pragma GCC unroll 4
+      for (int k = 0; k < kHeight; ++k) {
+        if (line >= k && line - k < kRows) sums[line - k] = hn::MulAdd(factors[k], loaded, sums[line - k]);
+      }
+    }
+  }
+}
+
+/// The last vector of a row may overlap the one before it.
+template <int kRows>
+void plane_band(const conv::PlaneProduct& product, int64_t first_row, const float* upcoming, int64_t lines) {
+  const int64_t width = product.width, stride = product.out_stride;
+  for (int64_t next = 0; next < width; next += kLanes) {
+    for (int64_t line = 0; line < lines; ++line, upcoming += 16) __builtin_prefetch(upcoming, 0, 2);
+    const int64_t column = std::min(next, width - kLanes);
+    const float* corner = product.source + first_row * product.source_stride + column;
+    Vec sums[kRows];
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) sums[row] = simd::splat(product.bias);
+    add_stacks<kRows, 4>(product, corner, sums);
+    add_stacks<kRows, 3>(product, corner, sums);
+    add_stacks<kRows, 2>(product, corner, sums);
+    add_stacks<kRows, 1>(product, corner, sums);
+    float* out = product.out + first_row * stride + column;
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) simd::store(sums[row], out + row * stride);
+  }
+}
+
+void correlate_plane(const conv::PlaneProduct& product) {
+  static constexpr std::array kBands = {plane_band<1>, plane_band<2>, plane_band<3>, plane_band<4>,
+                                        plane_band<5>, plane_band<6>, plane_band<7>, plane_band<8>};
+  // The bands are of nearly equal height, since a low one is slow.
+  const int64_t bands = ceil_div(product.rows, std::ssize(kBands)), vectors = ceil_div(product.width, kLanes);
+  const int64_t height = product.rows / bands, taller = product.rows % bands;
+  const int64_t lines = ceil_div(product.upcoming_count, 16 * bands * vectors);
+  for (int64_t band = 0, row = 0; band < bands; ++band) {
+    const int64_t rows = height + (band < taller);
+    kBands[rows - 1](product, row, product.upcoming + band * vectors * lines * 16, lines);
+    row += rows;
+  }
+}
+
+HWY_FLATTEN int64_t count_zeros(const float* values, int64_t count) {
+  int64_t zeros = 0;
+  simd::for_each_piece(count, [&](auto piece) HWY_ATTR {
+    zeros += static_cast<int64_t>(hn::CountTrue(simd::Tag(), piece.load(values, 1) == simd::splat(0)));
+  });
+  return zeros;
+}
+
 void add(float* total, const float* part, int64_t count) {
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) simd::store(simd::load(total + i) + simd::load(part + i), total + i);
@@ -210,7 +275,8 @@ void add(float* total, const float* part, int64_t count) {
 }
 
 const conv::ArithmeticLoops* conv_arithmetic() {
-  static constexpr conv::ArithmeticLoops kLoops = {kLanes, multiply, dots, depthwise, depthwise_weight, add};
+  static constexpr conv::ArithmeticLoops kLoops = {kLanes,           multiply,        dots,        depthwise,
+                                                   depthwise_weight, correlate_plane, count_zeros, add};
   return &kLoops;
 }
 

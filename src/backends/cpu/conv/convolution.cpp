@@ -1,7 +1,7 @@
 // Chooses the kernel of a convolution, and holds the plain loops that serve whatever the others do not.
 #include "primitives/convolution.h"
 
-#include "backends/cpu/conv/packed.h"
+#include "backends/cpu/conv/packing_each_call.h"
 #include "backends/cpu/widen.h"
 #include "runtime/parallel.h"
 
@@ -87,6 +87,19 @@ void plain_weight(const Correlation& c, const Launch& launch) {
   });
 }
 
+KernelPtr prepare_float_image(const Correlation& c, const Signature& signature, bool transposed) {
+  if (KernelPtr kernel = prepare_depthwise(c)) return kernel;
+  if (KernelPtr kernel = prepare_planar_depthwise(c)) return kernel;
+  KernelPtr direct = prepare_with_panels(c, signature, transposed);
+  if (!direct) direct = prepare_tiled(c);
+  return direct ? prefer_winograd(std::move(direct), c, signature, transposed) : nullptr;
+}
+
+KernelPtr prepare_float_weight(const Correlation& c) {
+  if (KernelPtr kernel = prepare_depthwise_weight(c)) return kernel;
+  return prepare_tiled_weight(c);
+}
+
 KernelPtr prepare_for(const Signature& signature, Kind kind) {
   const Correlation correlation(signature, kind);
   const DType dtype = signature.outputs[0].dtype;
@@ -96,12 +109,10 @@ KernelPtr prepare_for(const Signature& signature, Kind kind) {
     if (KernelPtr kernel = (is_weight ? prepare_gathered_weight : prepare_gathered)(correlation)) return kernel;
   }
   if (dtype == DType::Float32 && has_elements) {
-    if (KernelPtr kernel = (is_weight ? prepare_depthwise_weight : prepare_depthwise)(correlation)) return kernel;
-    if (KernelPtr kernel =
-            is_weight ? nullptr : prepare_with_packing(correlation, signature, kind == Kind::Transpose)) {
+    if (KernelPtr kernel = is_weight ? prepare_float_weight(correlation)
+                                     : prepare_float_image(correlation, signature, kind == Kind::Transpose)) {
       return kernel;
     }
-    if (KernelPtr kernel = (is_weight ? prepare_tiled_weight : prepare_tiled)(correlation)) return kernel;
   }
   // Unsigned integers wrap as the signed ones are meant to.
   auto loop = is_weight ? plain_weight<uint64_t> : plain_image<uint64_t>;

@@ -55,25 +55,37 @@ void copy_runs(const float* source, float* target, Extent outer, Extent inner) {
 
 #if HWY_TARGET != HWY_SCALAR
 
+/// The runs are longer than a vector of `Tag`.
+template <class Tag>
 void copy_every_other(const float* source, float* target, Extent outer, Extent inner) {
-  const simd::Tag tag;
-  const int64_t last = inner.count - kLanes;
-  const int64_t span = 2 * inner.count - 1;
+  constexpr Tag kTag;
+  constexpr int64_t kWidth = hn::MaxLanes(kTag);
+  const int64_t last = inner.count - kWidth;
   for (int64_t run = 0; run < outer.count; ++run) {
     const float* from = source + run * outer.source;
     float* to = target + run * outer.target;
-    for (int64_t i = 0; i < last; i += kLanes) {
-      simd::store(hn::ConcatEven(tag, simd::load(from + 2 * i + kLanes), simd::load(from + 2 * i)), to + i);
+    for (int64_t i = 0; i < last; i += kWidth) {
+      hn::StoreU(hn::ConcatEven(kTag, hn::LoadU(kTag, from + 2 * i + kWidth), hn::LoadU(kTag, from + 2 * i)), kTag,
+                 to + i);
     }
-    if (last > 0) {  // read from one element earlier, so as not to pass the end
-      const float* tail = from + 2 * last - 1;
-      simd::store(hn::ConcatOdd(tag, simd::load(tail + kLanes), simd::load(tail)), to + last);
-    } else {
-      const int64_t low = std::min(span, kLanes);
-      simd::store(hn::ConcatEven(tag, simd::load(from + low, span - low), simd::load(from, low)), to, inner.count);
-    }
+    const float* tail = from + 2 * last - 1;  // from one element earlier, so as not to pass the end
+    hn::StoreU(hn::ConcatOdd(kTag, hn::LoadU(kTag, tail + kWidth), hn::LoadU(kTag, tail)), kTag, to + last);
   }
 }
+
+/// Weaves two runs along `outer`, each at least a vector of `Tag`, into one.
+template <class Tag>
+void copy_woven(const float* source, float* target, Extent outer, Extent inner) {
+  constexpr Tag kTag;
+  constexpr int64_t kWidth = hn::MaxLanes(kTag);
+  for (int64_t next = 0; next < outer.count; next += kWidth) {
+    const int64_t i = std::min(next, outer.count - kWidth);
+    hn::StoreInterleaved2(hn::LoadU(kTag, source + i), hn::LoadU(kTag, source + inner.source + i), kTag,
+                          target + 2 * i);
+  }
+}
+
+using Narrow = hn::CappedTag<float, 4>;
 
 #endif
 
@@ -86,10 +98,18 @@ void copy_transposed(const float* source, float* target, Extent outer, Extent in
 /// Picks the loop for the last two of `extents`, and may move another dimension to be the last but one.
 CopyPlane choose_loop(Extent (&extents)[4]) {
   const Extent inner = extents[3];
+#if HWY_TARGET != HWY_SCALAR
+  if (const Extent outer = extents[2];
+      inner.count == 2 && inner.target == 1 && outer.source == 1 && outer.target == 2 && outer.count >= 4) {
+    return outer.count >= kLanes ? copy_woven<simd::Tag> : copy_woven<Narrow>;
+  }
+#endif
   if (inner.target != 1 || inner.count < 3) return copy_elements;
   if (inner.source == 1) return copy_runs;
 #if HWY_TARGET != HWY_SCALAR
-  if (inner.source == 2) return copy_every_other;
+  if (inner.source == 2 && inner.count > 4) {
+    return inner.count > kLanes ? copy_every_other<simd::Tag> : copy_every_other<Narrow>;
+  }
 #endif
   for (int dim = 0; dim < 3; ++dim) {
     const int64_t square = std::min(kLanes, extents[dim].count) * std::min(kLanes, inner.count);

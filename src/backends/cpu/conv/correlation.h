@@ -85,6 +85,7 @@ KernelPtr prepare_tiled(const Correlation& correlation);
 KernelPtr prepare_tiled_weight(const Correlation& correlation);
 KernelPtr prepare_depthwise(const Correlation& correlation);
 KernelPtr prepare_depthwise_weight(const Correlation& correlation);
+KernelPtr prepare_planar_depthwise(const Correlation& correlation);
 
 // The same for float64.
 KernelPtr prepare_gathered(const Correlation& c);

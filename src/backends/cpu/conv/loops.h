@@ -62,6 +62,27 @@ struct DepthwiseRun {
   int64_t pixels, channels;
 };
 
+/// A correlation of one plane, whose taps come in stacks of up to `kTallestStack` that lie one below another:
+///
+///   out[row][i] = bias + sum over stacks, and over k below a stack's height:
+///                   weight[stack.weight + k * weight_step] * source[stack.source + (row + k) * source_stride + i]
+struct PlaneProduct {
+  static constexpr int kTallestStack = 4;
+
+  const float* source;
+  int64_t source_stride;
+  const float* weight;
+  int64_t weight_step;
+  ListView<TapOffsets> stacks[kTallestStack];  ///< By height.
+  float bias;
+  float* out;
+  int64_t out_stride;
+  int64_t rows, width;  ///< The width is at least a vector.
+  /// Floats to fetch meanwhile.
+  const float* upcoming;
+  int64_t upcoming_count;
+};
+
 struct ArithmeticLoops {
   int64_t lanes;
   void (*multiply)(const Product& product);
@@ -71,6 +92,8 @@ struct ArithmeticLoops {
                     float* target);
   /// Adds to `weight`.
   void (*depthwise_weight)(const DepthwiseRun& run, const float* grad, float* weight);
+  void (*correlate_plane)(const PlaneProduct& product);
+  int64_t (*count_zeros)(const float* values, int64_t count);
   /// `total[i] += part[i]`.
   void (*add)(float* total, const float* part, int64_t count);
 };

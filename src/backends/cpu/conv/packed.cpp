@@ -114,10 +114,6 @@ class Packer final : public Kernel {
   int64_t padded_;      ///< The outputs, in whole vectors.
 };
 
-KernelPtr prepare_packing(const Signature& signature) {
-  return std::make_unique<Packer>(signature.inputs[0], signature.attributes.as<prim::PackingAttributes>());
-}
-
 /// What only rounds up the size is zeros, which only observers read.
 KernelPtr prepare_whole_packing(const Signature& signature) {
   const auto attributes = signature.attributes.as<prim::PackingAttributes>();
@@ -138,44 +134,17 @@ KernelPtr prepare_packed(const Signature& signature) {
   const Correlation correlation(prim::unpacked(signature),
                                 weight.transposed ? Correlation::Kind::Transpose : Correlation::Kind::Forward);
   if (weight.packing == Packing::Panels) return prepare_panels(correlation, signature);
-  return (weight.packing == Packing::Depthwise ? prepare_packed_depthwise : prepare_winograd)(correlation, signature);
+  if (weight.packing == Packing::Depthwise) return prepare_packed_depthwise(correlation, signature);
+  return prepare_winograd(correlation, signature);
 }
 
 const Registration kPacking(prim::pack_convolution, prepare_whole_packing);
 const Registration kPacked(prim::packed_convolution, prepare_packed);
 
-/// It pays with 16 vector registers, where the plain kernel's tile is too low to wait for the L2 cache. Many positions
-/// must repay the packing, and long sums the transposing of images that are not channels-last.
-bool is_worth_packing(const Correlation& c, const prim::ConvolutionAttributes& attributes, IntList weight) {
-  const PanelLoops& loops = panel_loops();
-  if (loops.width != 2 * loops.lanes || c.outputs < prim::kPackedChannels || c.batch * c.positions() < 144 ||
-      !prim::has_compact_windows(attributes, weight)) {
-    return false;
-  }
-  const int64_t depth = c.taps() * c.inputs / (c.rows.target_step * c.columns.target_step);
-  return c.target.channel == 1 || (depth >= 256 && c.outputs >= 2 * prim::kPackedChannels);
-}
-
 }  // namespace
 
-KernelPtr prepare_with_packing(const Correlation& correlation, const Signature& signature, bool transposed) {
-  const auto attributes = signature.attributes.as<prim::ConvolutionAttributes>();
-  const Shape& sizes = signature.inputs[1].sizes;
-  if (!is_worth_packing(correlation, attributes, sizes)) return nullptr;
-  const prim::PackingAttributes weight = {Packing::Panels, transposed, attributes.groups};
-  Signature packing = {weight, {signature.inputs[1]}};
-  prim::pack_convolution.infer(packing);
-  KernelPtr kernel =
-      prepare_packed({prim::PackedConvolutionAttributes{attributes, weight, {sizes[0], sizes[1], sizes[2], sizes[3]}},
-                      {signature.inputs[0], packing.outputs[0], signature.inputs[2]}});
-  const int64_t bytes = packing.outputs[0].numel() * int64_t{sizeof(float)};
-  const KernelNeeds needs = {bytes + kernel->needs().workspace_bytes, kernel->needs().flops};
-  return make_kernel(needs,
-                     [packer = prepare_packing(packing), kernel = std::move(kernel), bytes](const Launch& launch) {
-                       void* const inputs[] = {launch.inputs[0], launch.workspace, launch.inputs[2]};
-                       packer->launch({launch.inputs.subspan(1, 1), {&launch.workspace, 1}, {}, nullptr});
-                       kernel->launch({inputs, launch.outputs, {}, static_cast<char*>(launch.workspace) + bytes});
-                     });
+KernelPtr prepare_packing(const Signature& signature) {
+  return std::make_unique<Packer>(signature.inputs[0], signature.attributes.as<prim::PackingAttributes>());
 }
 
 }  // namespace sorus::cpu::conv

@@ -21,12 +21,19 @@ inline int64_t max_panel_rows(const PanelLoops& loops) { return std::clamp<int64
 /// The size of equal pieces of `count` that are at most `limit`.
 inline int64_t even_size(int64_t count, int64_t limit) { return ceil_div(count, ceil_div(count, limit)); }
 
-/// A kernel for a plain convolution or transpose that packs the weight in its workspace, or null if that would not pay.
-KernelPtr prepare_with_packing(const Correlation& correlation, const Signature& signature, bool transposed);
+class WinogradKernel : public Kernel {
+ public:
+  /// Launches, and returns whether all sums were finite.
+  virtual bool run(const Launch& launch) const = 0;
+  void launch(const Launch& launch) const final { run(launch); }
+};
+
+/// The kernel of `prim::pack_convolution`, which leaves alone what only rounds up the size.
+KernelPtr prepare_packing(const Signature& signature);
 
 /// `correlation` is that of the unpacked call.
 KernelPtr prepare_panels(const Correlation& correlation, const Signature& signature);
 KernelPtr prepare_packed_depthwise(const Correlation& correlation, const Signature& signature);
-KernelPtr prepare_winograd(const Correlation& correlation, const Signature& signature);
+std::unique_ptr<const WinogradKernel> prepare_winograd(const Correlation& correlation, const Signature& signature);
 
 }  // namespace sorus::cpu::conv

@@ -34,8 +34,8 @@ struct PanelProduct {
 struct WinogradLoops {
   /// From the (side + 2)^2 pixels that a square reads.
   void (*input)(const float* const* pixels, int64_t channels, float* points, int64_t stride);
-  /// To the pixels of a square. `bias` may be null.
-  void (*output)(const float* points, int64_t stride, int64_t channels, const float* bias, float* const* pixels);
+  /// To the pixels of a square. `bias` may be null. Returns whether the sums were finite.
+  bool (*output)(const float* points, int64_t stride, int64_t channels, const float* bias, float* const* pixels);
   /// From 3x3 taps that lie one after another, each of `count` values in whole vectors.
   void (*weight)(const float* taps, int64_t count, float* points, int64_t stride);
   /// The transposes of `output` and `weight`, for a side of 4 only.

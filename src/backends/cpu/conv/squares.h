@@ -1,59 +1,128 @@
 #pragma once
 
 #include "backends/cpu/conv/correlation.h"
+#include "backends/cpu/conv/loops.h"
 
 namespace sorus::cpu::conv {
+
+/// Part of an image, or a copy of that part, with the channels of each pixel together.
+template <class T>
+struct Pixels {
+  T* first;
+  Range rows, columns;
+  int64_t row_stride, column_stride;
+
+  /// Lists a square of pixels row by row, with `outside` for those beyond this part.
+  template <int kSide>
+  void list(int64_t top, int64_t left, T* outside, T** pixels) const {
+    top -= rows.begin;
+    left -= columns.begin;
+    if (top >= 0 && left >= 0 && top + kSide <= rows.size() && left + kSide <= columns.size()) {
+      T* const corner = first + (top * row_stride + left * column_stride);
+#pragma GCC unroll 36
+      for (int i = 0; i < kSide * kSide; ++i) pixels[i] = corner + (i / kSide * row_stride + i % kSide * column_stride);
+      return;
+    }
+    for (int64_t row = top; row < top + kSide; ++row) {
+      const auto width = static_cast<uint64_t>(row >= 0 && row < rows.size() ? columns.size() : 0);
+      for (int64_t column = left; column < left + kSide; ++column) {
+        *pixels++ =
+            static_cast<uint64_t>(column) < width ? first + (row * row_stride + column * column_stride) : outside;
+      }
+    }
+  }
+};
+
+/// Squares of one image that form a rectangle. The ranges are of the target's pixels, and may pass its edges.
+struct Patch {
+  int64_t image;
+  Range rows, columns;
+};
 
 /// The target of a 3x3 correlation cut into squares for Winograd's method, numbered image by image and row by row.
 class Squares {
  public:
-  static constexpr int kMaxPoints = 36;
-
-  struct Place {
-    int64_t image, row, column;  ///< Of the first pixel.
-  };
-
   /// The window of the target's first pixel starts at (`top`, `left`) in the source.
   Squares(const Correlation& c, int64_t side, int64_t top, int64_t left)
       : side_(side),
         down_(ceil_div(c.rows.target_size, side)),
         across_(ceil_div(c.columns.target_size, side)),
         count_(c.batch * down_ * across_),
-        source_{c.source, c.rows.source_size, c.columns.source_size, top, left, side + 2},
-        target_{c.target, c.rows.target_size, c.columns.target_size, 0, 0, side} {}
+        source_{c.source, c.rows.source_size, c.columns.source_size, top, left, 2},
+        target_{c.target, c.rows.target_size, c.columns.target_size, 0, 0, 0} {}
 
   int64_t count() const { return count_; }
+  int64_t across() const { return across_; }
   int64_t side() const { return side_; }
   int64_t points() const { return (side_ + 2) * (side_ + 2); }
-  Place place(int64_t index) const {
-    return {index / across_ / down_, index / across_ % down_ * side_, index % across_ * side_};
+  /// The most pixels that a patch of so many squares reads, and that it writes.
+  int64_t source_pixels(int64_t squares) const { return (side_ + 2) * (squares * side_ + 2); }
+  int64_t target_pixels(int64_t squares) const { return squares * side_ * side_; }
+
+  template <class Visit>
+  void for_each_patch(Range squares, const Visit& visit) const {
+    while (squares.size() > 0) {
+      const int64_t row = squares.begin / across_ % down_, column = squares.begin % across_;
+      const int64_t width = std::min(squares.size(), across_ - column);
+      const int64_t height = width == across_ ? std::min(squares.size() / across_, down_ - row) : 1;
+      visit(Patch{squares.begin / across_ / down_,
+                  {row * side_, (row + height) * side_},
+                  {column * side_, (column + width) * side_}});
+      squares.begin += height * width;
+    }
   }
 
-  /// These list the pixels of a square, with `outside` for those beyond the image.
-  void list_source(int64_t index, const float* images, const float* outside, const float** pixels) const {
-    list(source_, place(index), images, outside, pixels);
+  /// Calls `visit` with a list of the pixels that each square of the patch reads, or writes.
+  template <class Visit>
+  void for_each_source(const Patch& patch, const Pixels<const float>& source, const float* zeros,
+                       const Visit& visit) const {
+    for_each(source_, patch, source, zeros, visit);
   }
+  template <class T, class Visit>
+  void for_each_target(const Patch& patch, const Pixels<T>& target, T* outside, const Visit& visit) const {
+    for_each(target_, patch, target, outside, visit);
+  }
+
+  /// What a patch reads of the source, or writes of the target. It may be empty.
+  Pixels<const float> source_of(const Patch& patch, const float* images) const { return part(source_, patch, images); }
   template <class T>
-  void list_target(int64_t index, T* images, T* outside, T** pixels) const {
-    list(target_, place(index), images, outside, pixels);
+  Pixels<T> target_of(const Patch& patch, T* images) const {
+    return part(target_, patch, images);
   }
 
  private:
   struct Windows {
     ImageStrides strides;
     int64_t height, width;
-    int64_t top, left, size;
+    int64_t top, left, overlap;
   };
 
   template <class T>
-  static void list(const Windows& windows, Place place, T* images, T* outside, T** pixels) {
-    const int64_t top = place.row + windows.top, left = place.column + windows.left;
-    const int64_t size = windows.size, step = windows.strides.column;
-    for (int64_t row = top; row < top + size; ++row) {
-      const auto width = static_cast<uint64_t>(row >= 0 && row < windows.height ? windows.width : 0);
-      const int64_t line = place.image * windows.strides.image + row * windows.strides.row;
-      for (int64_t column = left; column < left + size; ++column) {
-        *pixels++ = static_cast<uint64_t>(column) < width ? images + (line + column * step) : outside;
+  static Pixels<T> part(const Windows& windows, const Patch& patch, T* images) {
+    const auto clipped = [&](Range range, int64_t shift, int64_t size) -> Range {
+      return {std::clamp<int64_t>(range.begin + shift, 0, size),
+              std::clamp<int64_t>(range.end + shift + windows.overlap, 0, size)};
+    };
+    const Range rows = clipped(patch.rows, windows.top, windows.height);
+    const Range columns = clipped(patch.columns, windows.left, windows.width);
+    const ImageStrides& strides = windows.strides;
+    if (rows.size() == 0 || columns.size() == 0) return {images};
+    return {images + (patch.image * strides.image + rows.begin * strides.row + columns.begin * strides.column), rows,
+            columns, strides.row, strides.column};
+  }
+
+  template <class T, class Visit>
+  void for_each(const Windows& windows, const Patch& patch, const Pixels<T>& part, T* outside,
+                const Visit& visit) const {
+    const int64_t size = side_ + windows.overlap;
+    const auto list = size == 2   ? &Pixels<T>::template list<2>
+                      : size == 4 ? &Pixels<T>::template list<4>
+                                  : &Pixels<T>::template list<6>;
+    T* pixels[6 * 6];
+    for (int64_t row = patch.rows.begin; row < patch.rows.end; row += side_) {
+      for (int64_t column = patch.columns.begin; column < patch.columns.end; column += side_) {
+        (part.*list)(row + windows.top, column + windows.left, outside, pixels);
+        visit(+pixels);
       }
     }
   }
@@ -64,5 +133,18 @@ class Squares {
 
 /// The floats from one point's values to the next's: an odd number of cache lines, which spreads them over the sets.
 inline int64_t point_stride(int64_t values) { return round_up(values, 16) | 16; }
+
+/// A channels-last copy in `buffer` of some channels of `part`, or `part` itself if those lie together already.
+inline Pixels<const float> with_dense_pixels(const Pixels<const float>& part, int64_t channels, int64_t channel_stride,
+                                             float* buffer) {
+  if (channel_stride == 1) return part;
+  const int64_t row = part.columns.size() * channels;
+  copy_block_loop()(part.first, buffer,
+                    {{1, 0, 0},
+                     {part.rows.size(), part.row_stride, row},
+                     {part.columns.size(), part.column_stride, channels},
+                     {channels, channel_stride, 1}});
+  return {buffer, part.rows, part.columns, row, channels};
+}
 
 }  // namespace sorus::cpu::conv

@@ -101,8 +101,8 @@ void Staging::consider(const Copies& rows, const Copies& columns, const BoxWork&
   };
   if (width <= work.max_positions) {
     const int64_t pitch = width + columns.reach - shared_padding(columns_, columns);
-    for (int64_t images = std::min(batch_, work.max_positions / width / height); images > 1;
-         images -= 1 + images / 32) {
+    const int64_t most = work.by_rows && width >= lanes_ ? 1 : std::min(batch_, work.max_positions / width / height);
+    for (int64_t images = most; images > 1; images -= 1 + images / 32) {
       attempt({images, height, width, pitch});
     }
     attempt_heights(width, pitch);
@@ -133,7 +133,9 @@ double Staging::time_of(const BoxShape& shape, const Copies& rows, const Copies&
         if (count == 0) continue;
         const int64_t flat = ((height.size - 1) * shape.images + images.size - 1) * shape.pitch + width.size;
         const int64_t whole = flat / lanes_;
-        const double vectors = whole + std::min(1.0, flat % lanes_ * work.leftover_share);
+        const double vectors = work.by_rows
+                                   ? height.size * ceil_div((images.size - 1) * shape.pitch + width.size, lanes_)
+                                   : whole + std::min(1.0, flat % lanes_ * work.leftover_share);
         const double runs = planes * images.size * (height.size + rows.reach);
         const double time = vectors * work.per_vector + work.per_box +
                             runs * (4 + ceil_div(width.size + columns.reach, lanes_) * vector_copy);

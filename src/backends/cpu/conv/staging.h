@@ -30,6 +30,8 @@ struct BoxWork {
   /// The time of one position after the last whole vector, as a share of a vector's.
   double leftover_share = 1;
   int64_t tasks_per_box;
+  /// Vectors end with each row, and images lie side by side only if they are narrower than one.
+  bool by_rows = false;
 };
 
 class Staging {

@@ -1,5 +1,7 @@
 // 3x3 convolution by Winograd's method. A task transforms the inputs of a batch of squares, multiplies them by a block
-// of the weight at each point, and transforms the products back, all within its own caches.
+// of the weight at each point, and transforms the products back, all within its own caches. Images that are
+// not channels-last are transposed on the way, a patch at a time.
+#include <atomic>
 #include <new>
 
 #include "backends/cpu/conv/packed.h"
@@ -24,7 +26,7 @@ Squares squares_of(const Correlation& c, const prim::PackedConvolutionAttributes
   return {c, prim::square_side(attributes.weight.packing), start(0), start(1)};
 }
 
-class Winograd final : public Kernel {
+class Winograd final : public WinogradKernel {
  public:
   Winograd(const Correlation& correlation, const Signature& signature)
       : c_(correlation),
@@ -33,12 +35,13 @@ class Winograd final : public Kernel {
         epilogue_(signature),
 
         blocks_(ceil_div(c_.outputs, kBlockOutputs)),
+        unit_(is_staged() && squares_.across() <= kLargeBatch ? squares_.across() : 1),
         batches_(count_batches()),
         input_pitch_(round_up(c_.inputs, loops_.lanes)),
         output_pitch_(std::min(kBlockOutputs, round_up(c_.outputs, loops_.lanes))),
         depth_(even_size(c_.inputs, max_panel_rows(loops_))),
         zeros_(c_.inputs) {
-    const int64_t largest = ceil_div(squares_.count(), batches_);
+    const int64_t largest = ceil_div(units(), batches_) * unit_;
     for (int64_t row = 0; row < largest; ++row) row_offsets_.push_back(row * input_pitch_);
     input_stride_ = point_stride(largest * input_pitch_);
     output_stride_ = point_stride(largest * output_pitch_);
@@ -47,41 +50,53 @@ class Winograd final : public Kernel {
     parts.take(ceil_div(sizeof(int64_t), sizeof(float)));
     inputs_ = parts.take(squares_.points() * input_stride_);
     products_ = parts.take(squares_.points() * output_stride_);
+    staged_ = parts.take(std::max(c_.source.channel == 1 ? 0 : squares_.source_pixels(largest) * c_.inputs,
+                                  c_.target.channel == 1 ? 0 : squares_.target_pixels(largest) * output_pitch_));
     worker_size_ = parts.size();
     needs_ = {workers_ * worker_size_ * int64_t{sizeof(float)}, c_.flops()};
   }
 
-  void launch(const Launch& launch) const override {
+  bool run(const Launch& launch) const override {
+    std::atomic<bool> is_finite = true;
     float* workspace = static_cast<float*>(launch.workspace);
     // Each worker remembers which batch it has transformed.
     for (int worker = 0; worker < workers_; ++worker) new (workspace + worker * worker_size_) int64_t{-1};
     parallel_tasks(batches_ * blocks_, workers_, [&](int64_t task, int worker) {
       float* own = workspace + worker * worker_size_;
       const int64_t batch = task / blocks_;
-      const Range squares = {batch * squares_.count() / batches_, (batch + 1) * squares_.count() / batches_};
+      const Range squares = batch_at(batch);
       const Range outputs = piece(task % blocks_, kBlockOutputs, c_.outputs);
       if (std::exchange(*std::launder(reinterpret_cast<int64_t*>(own)), batch) != batch) {
-        read(launch.input<float>(0), squares, own + inputs_);
+        read(launch.input<float>(0), squares, own + staged_, own + inputs_);
       }
       multiply(own + inputs_, launch.input<float>(1), squares.size(), outputs, own + products_);
-      write(launch, own + products_, squares, outputs);
+      if (!write(launch, own + products_, squares, outputs, own + staged_)) is_finite = false;
     });
+    return is_finite;
   }
 
  private:
+  bool is_staged() const { return c_.source.channel != 1 || c_.target.channel != 1; }
+  int64_t units() const { return squares_.count() / unit_; }
+  Range batch_at(int64_t index) const {
+    return {index * units() / batches_ * unit_, (index + 1) * units() / batches_ * unit_};
+  }
+
   int64_t count_batches() const {
     const int64_t weight_bytes = squares_.points() * c_.inputs * c_.outputs * int64_t{sizeof(float)};
-    int64_t batches = ceil_div(squares_.count(), weight_bytes > kLargeWeightBytes ? kLargeBatch : kSmallBatch);
-    while (batches * blocks_ % c_.workers() != 0 && squares_.count() / (batches + 1) >= 2 * loops_.rows) ++batches;
+    const int64_t wanted = weight_bytes > kLargeWeightBytes ? kLargeBatch : kSmallBatch;
+    int64_t batches = ceil_div(units(), std::max<int64_t>((wanted + unit_ / 2) / unit_, 1));
+    while (batches * blocks_ % c_.workers() != 0 && units() / (batches + 1) * unit_ >= 2 * loops_.rows) ++batches;
     return batches;
   }
 
-  void read(const float* source, Range squares, float* inputs) const {
-    const float* pixels[Squares::kMaxPoints];
-    for (int64_t square = squares.begin; square < squares.end; ++square, inputs += input_pitch_) {
-      squares_.list_source(square, source, zeros_.data(), pixels);
-      transforms_.input(pixels, c_.inputs, inputs, input_stride_);
-    }
+  void read(const float* source, Range squares, float* staged, float* inputs) const {
+    squares_.for_each_patch(squares, [&](const Patch& patch) {
+      const auto part = with_dense_pixels(squares_.source_of(patch, source), c_.inputs, c_.source.channel, staged);
+      squares_.for_each_source(patch, part, zeros_.data(), [&](const float* const* pixels) {
+        transforms_.input(pixels, c_.inputs, std::exchange(inputs, inputs + input_pitch_), input_stride_);
+      });
+    });
   }
 
   void multiply(const float* inputs, const float* weight, int64_t squares, Range outputs, float* products) const {
@@ -107,45 +122,56 @@ class Winograd final : public Kernel {
     }
   }
 
-  void write(const Launch& launch, const float* products, Range squares, Range outputs) const {
-    float* target = launch.output<float>(epilogue_.first_output()) + outputs.begin;
+  /// Returns whether all that it wrote was finite.
+  bool write(const Launch& launch, const float* products, Range squares, Range outputs, float* staged) const {
+    float* images = launch.output<float>(epilogue_.first_output());
     const float* bias = launch.inputs[2] ? launch.input<float>(2) + outputs.begin : nullptr;
-    const int64_t side = squares_.side();
     alignas(64) float discarded[kBlockOutputs];
-    float* pixels[Squares::kMaxPoints];
-    for (int64_t square = squares.begin; square < squares.end;) {
-      // The squares of one row go through the epilogue together.
-      const auto [image, top, left] = squares_.place(square);
-      const int64_t width = std::min(c_.columns.target_size - left, (squares.end - square) * side);
-      for (int64_t done = 0; done < width; done += side, ++square, products += output_pitch_) {
-        squares_.list_target(square, target, +discarded, pixels);
-        transforms_.output(products, output_stride_, outputs.size(), bias, pixels);
+    bool is_finite = true;
+    squares_.for_each_patch(squares, [&](const Patch& patch) {
+      const Pixels<float> target = squares_.target_of(patch, images + outputs.begin * c_.target.channel);
+      const int64_t height = target.rows.size(), width = target.columns.size();
+      const Pixels<float> copy = {staged, target.rows, target.columns, width * output_pitch_, output_pitch_};
+      squares_.for_each_target(patch, c_.target.channel == 1 ? target : copy, +discarded, [&](float* const* pixels) {
+        is_finite &= transforms_.output(products, output_stride_, outputs.size(), bias, pixels);
+        products += output_pitch_;
+      });
+      if (c_.target.channel == 1) {
+        for (int64_t row = 0; row < height; ++row) {
+          epilogue_.apply(launch, target.first - images + row * target.row_stride, outputs.size(), width, c_.outputs);
+        }
+      } else {
+        copy_(staged, target.first,
+              {{1, 0, 0},
+               {height, copy.row_stride, target.row_stride},
+               {width, copy.column_stride, target.column_stride},
+               {outputs.size(), 1, c_.target.channel}});
       }
-      for (int64_t row = top; row < std::min(top + side, c_.rows.target_size); ++row) {
-        epilogue_.apply(launch, image * c_.target.image + row * c_.target.row + left * c_.outputs + outputs.begin,
-                        outputs.size(), width, c_.outputs);
-      }
-    }
+    });
+    return is_finite;
   }
 
   const PanelLoops& loops_ = panel_loops();
+  CopyBlock copy_ = copy_block_loop();
   Correlation c_;
   Squares squares_;
   const WinogradLoops& transforms_;
   EpilogueLoop epilogue_;
   int workers_;
-  int64_t blocks_, batches_;
+  int64_t blocks_;
+  int64_t unit_;  ///< Batches are multiples of this: whole rows of squares are cheaper to transpose.
+  int64_t batches_;
   /// The inputs and the products are each (points, squares, channels).
   int64_t input_pitch_, output_pitch_, input_stride_, output_stride_;
   int64_t depth_;  ///< The inputs of one product.
   std::vector<float> zeros_;
   std::vector<int64_t> row_offsets_;
-  int64_t inputs_, products_, worker_size_;  ///< A worker's share of the workspace.
+  int64_t inputs_, products_, staged_, worker_size_;  ///< A worker's share of the workspace.
 };
 
 }  // namespace
 
-KernelPtr prepare_winograd(const Correlation& correlation, const Signature& signature) {
+std::unique_ptr<const WinogradKernel> prepare_winograd(const Correlation& correlation, const Signature& signature) {
   return std::make_unique<Winograd>(correlation, signature);
 }
 

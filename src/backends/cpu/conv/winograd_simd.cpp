@@ -129,14 +129,21 @@ HWY_FLATTEN void from_pixels(const float* const* pixels, int64_t channels, float
 }
 
 template <class Axis>
-HWY_FLATTEN void output(const float* points, int64_t stride, int64_t channels, const float* bias,
+HWY_FLATTEN bool output(const float* points, int64_t stride, int64_t channels, const float* bias,
                         float* const* pixels) {
+  Vec zeros = splat(0);
   simd::for_each_piece(channels, [&](auto piece) HWY_ATTR {
+    Vec total = splat(0);
     const Vec offset = bias ? piece.load(bias) : splat(0);
     transform<Axis::kSide + 2, Axis::kSide, Axis::output>(
         [&](int index) HWY_ATTR { return simd::load(points + index * stride + piece.start); },
-        [&](int index, Vec y) HWY_ATTR { piece.store(y + offset, pixels[index]); });
+        [&](int index, Vec y) HWY_ATTR {
+          total = total + y;
+          piece.store(y + offset, pixels[index]);
+        });
+    zeros = hn::MulAdd(total, splat(0), zeros);
   });
+  return hn::AllFalse(simd::Tag(), hn::IsNaN(zeros));
 }
 
 template <int kFrom, int kTo, auto along>

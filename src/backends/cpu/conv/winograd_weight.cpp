@@ -95,20 +95,27 @@ class WinogradWeight final : public Kernel {
 
   /// The inputs become (points, squares, channels), and the gradients (points, panels, squares, channels).
   void read(const Launch& launch, const Block& block, Range squares, float* workspace) const {
-    const float* pixels[kPoints];
-    for (int64_t row = 0; row < squares.size(); ++row) {
-      squares_.list_source(squares.begin + row, launch.input<float>(0) + block.inputs.begin, zeros_.data(), pixels);
-      transforms_.input(pixels, block.inputs.size(), workspace + inputs_ + row * block_inputs_, input_stride_);
-    }
-    for (int64_t row = 0; row < squares.size(); ++row) {
-      squares_.list_target(squares.begin + row, launch.input<float>(1) + block.outputs.begin, zeros_.data(), pixels);
-      for (int64_t first = 0; first < block.pitch; first += loops_.width) {
-        const int64_t width = std::min(loops_.width, block.pitch - first);
-        transforms_.output_grad(pixels, std::min(width, block.outputs.size() - first),
-                                workspace + grads_ + first * squares.size() + row * width, grad_stride_);
-        for (int64_t i = 0; i < kSide * kSide; ++i) pixels[i] += std::min(width, block.outputs.size() - first);
-      }
-    }
+    float* inputs = workspace + inputs_;
+    int64_t row = 0;
+    squares_.for_each_patch(squares, [&](const Patch& patch) {
+      const auto source = squares_.source_of(patch, launch.input<float>(0) + block.inputs.begin);
+      squares_.for_each_source(patch, source, zeros_.data(), [&](const float* const* pixels) {
+        transforms_.input(pixels, block.inputs.size(), std::exchange(inputs, inputs + block_inputs_), input_stride_);
+      });
+    });
+    squares_.for_each_patch(squares, [&](const Patch& patch) {
+      const auto grad = squares_.target_of(patch, launch.input<float>(1) + block.outputs.begin);
+      squares_.for_each_target(patch, grad, zeros_.data(), [&](const float** pixels) {
+        for (int64_t first = 0; first < block.pitch; first += loops_.width) {
+          const int64_t width = std::min(loops_.width, block.pitch - first);
+          const int64_t count = std::min(width, block.outputs.size() - first);
+          transforms_.output_grad(pixels, count, workspace + grads_ + first * squares.size() + row * width,
+                                  grad_stride_);
+          for (int64_t i = 0; i < kSide * kSide; ++i) pixels[i] += count;
+        }
+        ++row;
+      });
+    });
   }
 
   void multiply(const Block& block, int64_t squares, bool accumulate, float* workspace) const {

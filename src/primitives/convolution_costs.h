@@ -1,0 +1,37 @@
+// Estimates of what the CPU's kernels take for a float32 convolution, in multiply-adds at the peak rate. They depend on
+// the shapes alone, so that a choice made by them gives the same bits at any thread count.
+#pragma once
+
+#include "primitives/packed_convolution.h"
+
+namespace sorus::prim {
+
+class ConvolutionCosts {
+ public:
+  ConvolutionCosts(const ConvolutionAttributes& attributes, const Shape& source, const Shape& weight,
+                   const Shape& target, bool transposed, bool packs_each_call);
+
+  /// `SORUS_WINOGRAD=0` rules out Winograd's method.
+  bool suits(Packing packing) const;
+  bool suits_product() const;
+  /// Whether a plain call is clearly faster if it packs its weight as `Packing::Winograd2`.
+  bool favours_winograd() const;
+
+  double product() const;
+  double packed(Packing packing) const { return packed(packing, packs_each_call_); }
+  /// A plain call by direct sums, and by the method that it favours.
+  double direct() const;
+  double plain() const;
+
+ private:
+  double packed(Packing packing, bool with_packing) const;
+  double copying() const;
+
+  ConvolutionAttributes attributes_;
+  Shape source_, weight_, target_;
+  int64_t inputs_, outputs_;  ///< Of a group.
+  double weights_, products_;
+  bool packs_each_call_;
+};
+
+}  // namespace sorus::prim
