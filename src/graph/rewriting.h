@@ -61,4 +61,11 @@ class Insertions {
   std::multimap<NodeId, Node> nodes_;
 };
 
+template <class T>
+void set_attribute(Node& node, int64_t T::* member, int64_t value) {
+  T attributes = node.attributes.as<T>();
+  attributes.*member = value;
+  node.attributes = attributes;
+}
+
 }  // namespace sorus::graph

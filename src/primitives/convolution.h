@@ -15,6 +15,8 @@ struct ConvolutionAttributes {
   Pair size;  ///< The last two sizes of the result.
   int64_t groups;
   int64_t channels_last;  ///< Whether the result is.
+  /// Keeps a plain call on the CPU from faster kernels that take more workspace, such as Winograd's.
+  int64_t saves_memory = 0;
 };
 
 /// Inputs: the input, the weight and an optional contiguous bias.

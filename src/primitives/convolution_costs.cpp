@@ -64,7 +64,7 @@ bool ConvolutionCosts::suits_product() const {
 
 bool ConvolutionCosts::favours_winograd() const {
   // On a single row or column, direct sums skip the taps that see only padding.
-  return suits(Packing::Winograd2) && std::min(source_[2], source_[3]) > 1 &&
+  return !attributes_.saves_memory && suits(Packing::Winograd2) && std::min(source_[2], source_[3]) > 1 &&
          packed(Packing::Winograd2, true) < kWorthwhileShare * direct();
 }
 

@@ -77,6 +77,12 @@ def test_depthwise_planes_of_any_geometry(seed):
     )
 
 
+@pytest.mark.kernels
+def test_the_error_of_a_large_filter_stays_small():
+    y = sorus.conv2d(sorus.full((1, 1, 80, 80), 0.7), sorus.full((1, 1, 51, 51), 1 / 51**2))
+    np.testing.assert_allclose(to_numpy(y), 0.7, rtol=1e-5)
+
+
 X, W, B = randn(2, 4, 7, 9), randn(6, 2, 3, 2), randn(6)
 WT = randn(4, 3, 3, 2)
 ROWS = {

@@ -129,3 +129,14 @@ def test_same_bits_with_any_thread_count(layout):
         return [y, *sorus.autograd.grad(y, x, y.detach())]
 
     assert_same_at_any_thread_count(results)
+
+
+def test_a_tight_budget_does_not_have_to_hold_the_larger_workspace():
+    x, w = sorus.tensor(randn(1, 256, 14, 14)), sorus.tensor(randn(256, 256, 3, 3))
+    threads = sorus.get_num_threads()
+    sorus.set_num_threads(2)
+    try:
+        y = sorus.compile(lambda x, w: sorus.conv2d(x, w, padding=1), memory_budget="7MiB")(x, w)
+    finally:
+        sorus.set_num_threads(threads)
+    np.testing.assert_allclose(to_numpy(y), convolve(torch, x.numpy(), w.numpy()), atol=1e-3)

@@ -8,6 +8,7 @@
 #include "executor/budget/chunks.h"
 #include "executor/budget/transfers.h"
 #include "executor/undo.h"
+#include "graph/convolution_choice.h"
 #include "graph/passes.h"
 #include "graph/rewriting.h"
 #include "memory/sizes.h"
@@ -147,7 +148,10 @@ class Planner {
       : graph_(std::move(graph)), trace_(trace), kernels_(kernels), transfers_(budget ? budget->transfers : nullptr) {
     // Packed weights would double the memory, and work on other streams keeps its operands alive for longer.
     for (Buffer& buffer : graph_.buffers) buffer.is_stable = false;
-    for (Node& node : graph_.nodes) node.stream = 0;
+    for (Node& node : graph_.nodes) {
+      node.stream = 0;
+      if (is_convolution(node)) set_attribute(node, &prim::ConvolutionAttributes::saves_memory, 1);
+    }
     optimize(graph_);
     for (const Node& node : graph_.nodes) {
       for_each_operand(node, [&](const Operand& operand) {

@@ -11,6 +11,7 @@
 #include "graph/convolution_choice.h"
 #include "graph/epilogue.h"
 #include "graph/passes.h"
+#include "graph/rewriting.h"
 #include "primitives/batch_norm.h"
 #include "primitives/concatenate.h"
 #include "primitives/copy.h"
@@ -32,13 +33,6 @@ bool takes_either_format(const Node& node) {
   return (node.is(prim::batch_norm) || node.is(prim::batch_norm_backward) || node.is(prim::max_pool) ||
           node.is(prim::max_pool_backward) || node.is(prim::resample)) &&
          node.inputs[0].layout.dim() == 4;
-}
-
-template <class T>
-void set_attribute(Node& node, int64_t T::* member, int64_t value) {
-  T attributes = node.attributes.as<T>();
-  attributes.*member = value;
-  node.attributes = attributes;
 }
 
 void set_channels_last(Node& node) {

@@ -89,7 +89,9 @@ void plain_weight(const Correlation& c, const Launch& launch) {
 
 KernelPtr prepare_float_image(const Correlation& c, const Signature& signature, bool transposed) {
   if (KernelPtr kernel = prepare_depthwise(c)) return kernel;
-  if (KernelPtr kernel = prepare_planar_depthwise(c)) return kernel;
+  if (!signature.attributes.as<prim::ConvolutionAttributes>().saves_memory) {
+    if (KernelPtr kernel = prepare_planar_depthwise(c)) return kernel;
+  }
   KernelPtr direct = prepare_with_panels(c, signature, transposed);
   if (!direct) direct = prepare_tiled(c);
   return direct ? prefer_winograd(std::move(direct), c, signature, transposed) : nullptr;

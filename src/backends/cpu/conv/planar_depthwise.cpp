@@ -10,8 +10,23 @@ namespace {
 
 /// The rows of a tile keep each other's multiply-adds in flight.
 constexpr int64_t kFewestRows = 4;
+/// Shorter rows are slow to copy one by one.
+constexpr int64_t kFewestColumns = 4;
+/// All taps form one sum, whose error grows with its length.
+constexpr int64_t kMostTaps = 256;
 constexpr int64_t kStagedFloats = 4096;
 constexpr int kTallestStack = PlaneProduct::kTallestStack;
+
+/// Of a task, in all its channels.
+int64_t max_positions(const Correlation& c) {
+  return std::max<int64_t>(kStagedFloats / c.rows.source_step / c.columns.source_step, 256);
+}
+
+/// Images that are narrower than a vector lie side by side.
+int64_t images_together(const Correlation& c) {
+  if (c.columns.positions() >= arithmetic_loops().lanes) return 1;
+  return std::clamp<int64_t>(max_positions(c) / c.positions(), 1, std::min<int64_t>(c.batch, 8));
+}
 
 /// The taps that give one phase of the rows and one of the columns.
 struct StackedTaps {
@@ -22,8 +37,8 @@ class PlanarDepthwise final : public Kernel {
  public:
   explicit PlanarDepthwise(const Correlation& correlation)
       : c_(correlation),
-        max_positions_(std::max<int64_t>(kStagedFloats / c_.rows.source_step / c_.columns.source_step, 256)),
-        channels_(std::clamp<int64_t>(max_positions_ / images_together() / c_.positions(), 1,
+        max_positions_(max_positions(c_)),
+        channels_(std::clamp<int64_t>(max_positions_ / images_together(c_) / c_.positions(), 1,
                                       std::min<int64_t>(c_.groups, 32))),
         blocks_(ceil_div(c_.groups, channels_)),
         staging_(c_, {.channels = channels_,
@@ -60,8 +75,6 @@ class PlanarDepthwise final : public Kernel {
   }
 
  private:
-  int64_t images_together() const { return c_.columns.positions() < lanes_ ? std::min<int64_t>(c_.batch, 8) : 1; }
-
   /// Adds the taps of one column of the kernel.
   void stack(const std::vector<Tap>& rows, Tap column, StackedTaps& phase) {
     std::vector<TapOffsets> taps;
@@ -126,10 +139,15 @@ class PlanarDepthwise final : public Kernel {
     const int64_t step = c_.columns.target_step, of_phase = channels_ * out_size_;
     const Extent images = {box.images.size(), staging_.pitch(), c_.target.image};
     const Extent lines = {rows, out_stride_, c_.rows.target_step * c_.target.row};
-    if (step == 1) {
-      return copy_(out, target, {{channels, out_size_, c_.target.channel}, images, lines, {box.columns.size(), 1, 1}});
+    if (step != 2) {
+      for (int64_t phase = 0; phase < std::ssize(c_.columns.phases); ++phase) {
+        const int64_t width = std::min(box.columns.end, c_.columns.positions(phase)) - box.columns.begin;
+        copy_(out + phase * of_phase, target + phase,
+              {{channels, out_size_, c_.target.channel}, images, lines, {width, 1, step}});
+      }
+      return;
     }
-    // The last position may have only some of the phases.
+    // Two phases are woven by vectors. The last position may have only the first.
     const int64_t width = std::min(box.columns.end * step, c_.columns.target_size) - box.columns.begin * step;
     for (int64_t channel = 0; channel < channels; ++channel, out += out_size_, target += c_.target.channel) {
       copy_(out, target, {images, lines, {width / step, 1, step}, {step, of_phase, 1}});
@@ -141,7 +159,7 @@ class PlanarDepthwise final : public Kernel {
   decltype(ArithmeticLoops::correlate_plane) correlate_ = arithmetic_loops().correlate_plane;
   CopyBlock copy_ = copy_block_loop();
   Correlation c_;
-  int64_t max_positions_;      ///< Of a task, in all its channels.
+  int64_t max_positions_;
   int64_t channels_, blocks_;  ///< The channels of a task, and the tasks of a box.
   Staging staging_;
   int workers_;
@@ -154,9 +172,10 @@ class PlanarDepthwise final : public Kernel {
 }  // namespace
 
 KernelPtr prepare_planar_depthwise(const Correlation& c) {
-  if (!c.is_depthwise() || c.source.column != 1 || c.target.column != 1 || c.rows.positions() < kFewestRows) {
-    return nullptr;
-  }
+  if (!c.is_depthwise() || c.source.column != 1 || c.target.column != 1 || c.taps() > kMostTaps) return nullptr;
+  // The tiled kernel runs its vectors across the ends of rows, and so fills them on any image.
+  const bool fills_vectors = 2 * images_together(c) * c.columns.positions() >= arithmetic_loops().lanes;
+  if (!fills_vectors || c.rows.positions() < kFewestRows || c.columns.positions() < kFewestColumns) return nullptr;
   return std::make_unique<PlanarDepthwise>(c);
 }
 

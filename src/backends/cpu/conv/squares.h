@@ -1,7 +1,6 @@
 #pragma once
 
 #include "backends/cpu/conv/correlation.h"
-#include "backends/cpu/conv/loops.h"
 
 namespace sorus::cpu::conv {
 
@@ -133,18 +132,5 @@ class Squares {
 
 /// The floats from one point's values to the next's: an odd number of cache lines, which spreads them over the sets.
 inline int64_t point_stride(int64_t values) { return round_up(values, 16) | 16; }
-
-/// A channels-last copy in `buffer` of some channels of `part`, or `part` itself if those lie together already.
-inline Pixels<const float> with_dense_pixels(const Pixels<const float>& part, int64_t channels, int64_t channel_stride,
-                                             float* buffer) {
-  if (channel_stride == 1) return part;
-  const int64_t row = part.columns.size() * channels;
-  copy_block_loop()(part.first, buffer,
-                    {{1, 0, 0},
-                     {part.rows.size(), part.row_stride, row},
-                     {part.columns.size(), part.column_stride, channels},
-                     {channels, channel_stride, 1}});
-  return {buffer, part.rows, part.columns, row, channels};
-}
 
 }  // namespace sorus::cpu::conv

@@ -3,7 +3,7 @@
 //
 //   flat index = row * row_pitch + image * pitch + column
 //
-// Vectors then run along the flat index, across the ends of rows and images; the few lanes between rows are thrown
+// Vectors can then run along the flat index, across the ends of rows and images; the few lanes between rows are thrown
 // away. Strides are undone by the copy, which makes a plane for each remainder. So is the source's layout.
 #pragma once
 

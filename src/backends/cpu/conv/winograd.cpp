@@ -90,9 +90,20 @@ class Winograd final : public WinogradKernel {
     return batches;
   }
 
+  Pixels<const float> stage(const Pixels<const float>& part, float* staged) const {
+    const int64_t row = part.columns.size() * c_.inputs;
+    copy_(part.first, staged,
+          {{1, 0, 0},
+           {part.rows.size(), part.row_stride, row},
+           {part.columns.size(), part.column_stride, c_.inputs},
+           {c_.inputs, c_.source.channel, 1}});
+    return {staged, part.rows, part.columns, row, c_.inputs};
+  }
+
   void read(const float* source, Range squares, float* staged, float* inputs) const {
     squares_.for_each_patch(squares, [&](const Patch& patch) {
-      const auto part = with_dense_pixels(squares_.source_of(patch, source), c_.inputs, c_.source.channel, staged);
+      Pixels<const float> part = squares_.source_of(patch, source);
+      if (c_.source.channel != 1) part = stage(part, staged);
       squares_.for_each_source(patch, part, zeros_.data(), [&](const float* const* pixels) {
         transforms_.input(pixels, c_.inputs, std::exchange(inputs, inputs + input_pitch_), input_stride_);
       });
@@ -122,7 +133,7 @@ class Winograd final : public WinogradKernel {
     }
   }
 
-  /// Returns whether all that it wrote was finite.
+  /// Returns whether all that it wrote was finite. Only a channels-last target has an epilogue.
   bool write(const Launch& launch, const float* products, Range squares, Range outputs, float* staged) const {
     float* images = launch.output<float>(epilogue_.first_output());
     const float* bias = launch.inputs[2] ? launch.input<float>(2) + outputs.begin : nullptr;
