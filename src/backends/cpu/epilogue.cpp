@@ -42,6 +42,17 @@ EpilogueLoop::EpilogueLoop(const Signature& signature) {
   }
 }
 
+const float* EpilogueLoop::companion(const Launch& launch) const {
+  if (first_output_ == 1) return launch.output<float>(0);
+  for (const Step& step : steps_) {
+    for (const auto& [kind, index] : step.sources) {
+      const bool is_whole = kind == Source::kInput && inputs_[index].dim() == 1 && inputs_[index].strides[0] == 1;
+      if (is_whole) return launch.input<float>(index);
+    }
+  }
+  return nullptr;
+}
+
 bool EpilogueLoop::has_even_rows(int64_t row_stride) const {
   for (const Step& step : steps_) {
     for (const auto& [kind, index] : step.sources) {

@@ -19,6 +19,9 @@ class EpilogueLoop {
   bool empty() const { return steps_.empty(); }
   size_t first_output() const { return first_output_; }
 
+  /// Another array that the steps go through, laid out as the result is, or null. It is worth fetching ahead.
+  const float* companion(const Launch& launch) const;
+
   /// On `count` consecutive elements, `first` elements from the start of the result in memory.
   void apply(const Launch& launch, int64_t first, int64_t count) const;
   /// On `rows` such runs, `row_stride` elements apart.

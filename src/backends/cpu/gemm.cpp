@@ -174,13 +174,20 @@ class Gemm final : public Kernel {
     fetch_b(b_at(operands, pass), pass.depth, product, share);
     std::optional<Upcoming> upcoming;
     if (plan_.looks_ahead) product.upcoming = &upcoming.emplace(Upcoming{.b = b_lookahead(operands, pass, next)});
+    const bool ends_rows = plan_.parts == 1 && pass.is_last() && !c_by_columns_;
+    const float* companion = ends_rows && !plan_.pack_a ? epilogue_.companion(operands.launch) : nullptr;
+    if (companion && !upcoming) product.upcoming = &upcoming.emplace();
     for (int64_t band = 0; band < region.rows; band += band_rows) {
       product.rows = std::min(band_rows, region.rows - band);
       fetch_a(a_at(operands, pass, band), pass.depth, product, share);
       if (plan_.looks_ahead && plan_.pack_a) {
         const bool is_last = band + band_rows >= region.rows;
-        upcoming->a =
+        upcoming->band =
             a_lookahead(operands, is_last ? next : pass, is_last ? 0 : band + band_rows, turns(pass, product.rows));
+      } else if (companion) {
+        const int64_t offset = result_at(operands, region.band(band, product.rows)) - operands.c;
+        upcoming->band = {reinterpret_cast<const char*>(companion) + offset, product.rows,
+                          region.columns * int64_t{sizeof(float)}, p.c.offset(1, 0), turns(pass, product.rows)};
       }
       product.c = sums.at(reuses_band ? 0 : band, 0);
       product.addend = addend.at(band, 0);

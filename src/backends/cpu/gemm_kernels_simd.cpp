@@ -63,7 +63,7 @@ void multiply_tiles(const BlockProduct<T>& product, int64_t row, int64_t column,
       SORUS_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(Tag<T>());
     }
     if (!kStreams && depth >= kDepthThatHidesAMiss) {
-      for (int r = 0; r < kRows; ++r) prefetch_run<kWidth>(c.data + r * c.stride, 0);
+      for (int r = 0; r < kRows; ++r) prefetch_to_write<kWidth>(c.data + r * c.stride);
     }
     const T* a = product.a.data + row * a_row;
     const T* b = panel;

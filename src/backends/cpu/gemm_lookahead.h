@@ -54,20 +54,21 @@ class Lookahead {
   int64_t rows_ = 0;
 };
 
-/// The next blocks of both operands.
 struct Upcoming {
-  Lookahead a;
+  /// The next band of an `a` that is packed, or else what the epilogue of this band will touch.
+  Lookahead band;
+  /// Its next block.
   Lookahead b;
 
   /// Takes all these turns at once, if none of them would ask for anything.
   bool skip(int64_t turns) {
-    if (!a.is_idle_for(turns) || !b.is_idle_for(turns)) return false;
-    a.skip(turns);
+    if (!band.is_idle_for(turns) || !b.is_idle_for(turns)) return false;
+    band.skip(turns);
     b.skip(turns);
     return true;
   }
   void take_turn() {
-    a.take_turn();
+    band.take_turn();
     b.take_turn();
   }
 };

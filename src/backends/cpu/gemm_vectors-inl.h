@@ -67,6 +67,19 @@ HWY_INLINE void prefetch_run(const T* base, int64_t offset) {
   SORUS_UNROLL for (int i = 0; i < kCount; i += kLineElements<T>) prefetch(base, offset + i);
 }
 
+/// Takes the lines away from other cores in time. After a plain prefetch each store would still wait for that, which is
+/// long where cores share no cache.
+template <int kCount, class T>
+HWY_INLINE void prefetch_to_write(T* first) {
+  SORUS_UNROLL for (int i = 0; i < kCount; i += kLineElements<T>) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+    asm("prefetchw %0" : : "m"(first[i]));  // the function is not compiled for this extension
+#else
+    __builtin_prefetch(first + i, 1);
+#endif
+  }
+}
+
 /// The rows of the next strip. The last two share what is left, so that neither is too thin to hide latency.
 HWY_INLINE int64_t next_strip(int64_t remaining, int64_t most) {
   if (remaining >= 2 * most) return most;
