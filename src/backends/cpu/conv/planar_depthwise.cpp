@@ -84,7 +84,9 @@ class PlanarDepthwise final : public Kernel {
     std::ranges::sort(taps, {}, &TapOffsets::source);
     for (int64_t begin = 0, end = 1; begin < std::ssize(taps); begin = end++) {
       for (; end < std::ssize(taps) && taps[end].source == taps[end - 1].source + staging_.row_pitch(); ++end) {
-        weight_step_ = taps[end].weight - taps[end - 1].weight;
+        const int64_t step = taps[end].weight - taps[end - 1].weight;
+        if (weight_step_ != 0 && step != weight_step_) break;  // one copy happens to end a row before the next
+        weight_step_ = step;
       }
       const int64_t count = end - begin, stacks = ceil_div(count, kTallestStack);
       for (int64_t i = 0; i < stacks; ++i) {
