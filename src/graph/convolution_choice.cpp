@@ -7,12 +7,11 @@ namespace {
 
 using prim::Packing;
 
-prim::ConvolutionCosts costs_of(const Node& node, bool packs_each_call) {
+prim::ConvolutionCosts costs_of(const Node& node) {
   const auto attributes = node.attributes.as<prim::ConvolutionAttributes>();
-  const Shape &first = node.inputs[0].layout.sizes, &second = node.inputs[1].layout.sizes;
-  const Shape& result = node.outputs[0].layout.sizes;
-  if (node.is(prim::convolution_weight)) return {attributes, first, result, second, false, packs_each_call};
-  return {attributes, first, second, result, node.is(prim::convolution_transpose), packs_each_call};
+  const Layout &first = node.inputs[0].layout, &second = node.inputs[1].layout, &result = node.outputs[0].layout;
+  if (node.is(prim::convolution_weight)) return {attributes, first, result, second, false};
+  return {attributes, first, second, result, node.is(prim::convolution_transpose)};
 }
 
 bool is_candidate(const Graph& graph, const Accesses& accesses, const Node& node) {
@@ -29,14 +28,14 @@ std::optional<ConvolutionChoice> choose_convolution(const Graph& graph, const Ac
   if (!is_candidate(graph, accesses, node)) return std::nullopt;
   const bool of_weight = node.is(prim::convolution_weight);
   const bool changes = of_weight || !accesses.is_steady(node.inputs[1].buffer);
-  const prim::ConvolutionCosts costs = costs_of(node, changes);
+  const prim::ConvolutionCosts costs = costs_of(node);
   const double plain = of_weight ? costs.direct() : costs.plain();
   if (changes && channels_last && costs.suits_product()) return {{std::nullopt, plain - costs.product()}};
   std::optional<ConvolutionChoice> best;
   for (const Packing packing : {Packing::Panels, Packing::Depthwise, Packing::Winograd2, Packing::Winograd4}) {
     if (of_weight && (packing == Packing::Panels || packing == Packing::Winograd2)) continue;
     if ((!channels_last && packing != Packing::Panels) || !costs.suits(packing)) continue;
-    const double gain = plain - costs.packed(packing);
+    const double gain = plain - costs.packed(packing, changes);
     if (gain > (best ? best->gain : 0)) best = {packing, gain};
   }
   return best;

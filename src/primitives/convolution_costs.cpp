@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <functional>
-#include <numeric>
 #include <string_view>
 
 namespace sorus::prim {
@@ -30,21 +28,19 @@ double overlapped(double products, double weights) {
   return std::max(products, kFetchTime * weights) + 0.3 * std::min(products, kFetchTime * weights);
 }
 
-double elements_of(const Shape& sizes) { return std::accumulate(sizes.begin(), sizes.end(), 1.0, std::multiplies<>()); }
-
 }  // namespace
 
-ConvolutionCosts::ConvolutionCosts(const ConvolutionAttributes& attributes, const Shape& source, const Shape& weight,
-                                   const Shape& target, bool transposed, bool packs_each_call)
+ConvolutionCosts::ConvolutionCosts(const ConvolutionAttributes& attributes, const Layout& source, const Layout& weight,
+                                   const Layout& target, bool transposed)
     : attributes_(attributes),
-      source_(source),
-      weight_(weight),
-      target_(target),
-      inputs_(source[1] / attributes.groups),
-      outputs_(target[1] / attributes.groups),
-      weights_(elements_of(weight)),
-      packs_each_call_(packs_each_call) {
-  const Shape& smaller = transposed ? source : target;
+      source_(source.sizes),
+      weight_(weight.sizes),
+      target_(target.sizes),
+      inputs_(source_[1] / attributes.groups),
+      outputs_(target_[1] / attributes.groups),
+      weights_(static_cast<double>(weight.numel())),
+      copying_(kCopyTime * static_cast<double>(source.numel() + target.numel())) {
+  const Shape& smaller = transposed ? source_ : target_;
   products_ = weights_ * static_cast<double>(smaller[0] * smaller[2] * smaller[3]);
 }
 
@@ -70,14 +66,14 @@ bool ConvolutionCosts::favours_winograd() const {
 
 double ConvolutionCosts::product() const { return overlapped(products_, weights_); }
 
-double ConvolutionCosts::direct() const { return overlapped(kDirectSlowdown * products_, weights_) + copying(); }
+double ConvolutionCosts::direct() const { return overlapped(kDirectSlowdown * products_, weights_) + copying_; }
 
 double ConvolutionCosts::plain() const {
-  return favours_winograd() ? packed(Packing::Winograd2, true) + copying() : direct();
+  return favours_winograd() ? packed(Packing::Winograd2, true) + copying_ : direct();
 }
 
-double ConvolutionCosts::packed(Packing packing, bool with_packing) const {
-  const double packing_time = with_packing ? kPackingTime : 0;
+double ConvolutionCosts::packed(Packing packing, bool packs_each_call) const {
+  const double packing_time = packs_each_call ? kPackingTime : 0;
   const int64_t side = square_side(packing);
   if (side == 1) return overlapped(products_, weights_) + packing_time * weights_;
   const auto points = static_cast<double>((side + 2) * (side + 2));
@@ -86,7 +82,5 @@ double ConvolutionCosts::packed(Packing packing, bool with_packing) const {
   return overlapped(squares * weights, weights) + packing_time * weights +
          kTransformTime * squares * points * static_cast<double>(inputs_ + outputs_);
 }
-
-double ConvolutionCosts::copying() const { return kCopyTime * (elements_of(source_) + elements_of(target_)); }
 
 }  // namespace sorus::prim

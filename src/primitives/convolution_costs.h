@@ -8,8 +8,8 @@ namespace sorus::prim {
 
 class ConvolutionCosts {
  public:
-  ConvolutionCosts(const ConvolutionAttributes& attributes, const Shape& source, const Shape& weight,
-                   const Shape& target, bool transposed, bool packs_each_call);
+  ConvolutionCosts(const ConvolutionAttributes& attributes, const Layout& source, const Layout& weight,
+                   const Layout& target, bool transposed);
 
   /// `SORUS_WINOGRAD=0` rules out Winograd's method.
   bool suits(Packing packing) const;
@@ -18,20 +18,17 @@ class ConvolutionCosts {
   bool favours_winograd() const;
 
   double product() const;
-  double packed(Packing packing) const { return packed(packing, packs_each_call_); }
+  double packed(Packing packing, bool packs_each_call) const;
   /// A plain call by direct sums, and by the method that it favours.
   double direct() const;
   double plain() const;
 
  private:
-  double packed(Packing packing, bool with_packing) const;
-  double copying() const;
-
   ConvolutionAttributes attributes_;
   Shape source_, weight_, target_;
   int64_t inputs_, outputs_;  ///< Of a group.
   double weights_, products_;
-  bool packs_each_call_;
+  double copying_;  ///< The time to copy the images in and out.
 };
 
 }  // namespace sorus::prim

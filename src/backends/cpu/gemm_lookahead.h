@@ -57,7 +57,7 @@ class Lookahead {
 struct Upcoming {
   /// The next band of an `a` that is packed, or else what the epilogue of this band will touch.
   Lookahead band;
-  /// Its next block.
+  /// The next block of `b`.
   Lookahead b;
 
   /// Takes all these turns at once, if none of them would ask for anything.

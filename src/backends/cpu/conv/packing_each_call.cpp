@@ -80,8 +80,8 @@ KernelPtr prepare_with_panels(const Correlation& correlation, const Signature& s
 KernelPtr prefer_winograd(KernelPtr direct, const Correlation& correlation, const Signature& signature,
                           bool transposed) {
   const Layout& weight = signature.inputs[1];
-  const prim::ConvolutionCosts costs(signature.attributes.as<prim::ConvolutionAttributes>(), signature.inputs[0].sizes,
-                                     weight.sizes, signature.outputs[0].sizes, transposed, true);
+  const prim::ConvolutionCosts costs(signature.attributes.as<prim::ConvolutionAttributes>(), signature.inputs[0],
+                                     weight, signature.outputs[0], transposed);
   if (!weight.is_dense() || !costs.favours_winograd()) return direct;
   PackedCall call(signature, Packing::Winograd2, transposed);
   auto winograd = prepare_winograd(correlation, call.signature());

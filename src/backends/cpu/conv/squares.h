@@ -4,7 +4,7 @@
 
 namespace sorus::cpu::conv {
 
-/// Part of an image, or a copy of that part, with the channels of each pixel together.
+/// Part of an image, or a copy of that part. A pixel stands for its first channel.
 template <class T>
 struct Pixels {
   T* first;
