@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "diagnostics/inspector.h"
+#include "primitives/batch_norm.h"
 #include "primitives/copy.h"
 #include "primitives/epilogue.h"
 #include "primitives/fused.h"
@@ -102,6 +103,7 @@ class Unfuser {
 /// The call without its epilogue.
 Inspected first_call(const Prepared& prepared, const Epilogue& epilogue, const Inspected& whole) {
   Inspected call = whole;
+  if (epilogue.steps.empty()) return call;
   for (const Epilogue::Step& step : epilogue.steps) {
     for (const auto [kind, index] : step.sources) {
       if (kind == Epilogue::Source::kInput) call.inputs.resize(std::min<size_t>(index, call.inputs.size()));
@@ -115,9 +117,28 @@ Inspected first_call(const Prepared& prepared, const Epilogue& epilogue, const I
   return call;
 }
 
+/// The two calls that a `pooled_batch_norm` without steps stands for.
+void take_pooling_apart(const Prepared& prepared, const Origin& origin, const Inspected& both, Inspect visit) {
+  const auto [size, pooling] = prepared.signature.attributes.as<prim::PooledBatchNormAttributes>();
+  Inspected norm = both;
+  norm.kernel = prim::batch_norm.name;
+  norm.outputs.resize(3);
+  norm.outputs[0] = run({.primitive = prim::batch_norm, .inputs = both.inputs, .scalars = both.scalars})[0];
+  visit(norm);
+  const Tensor& maxima = both.outputs[0];
+  Inspected pool = {origin, prim::max_pool.name, false, true};
+  pool.inputs = {view(norm.outputs[0], {maxima.size(0), maxima.size(1), size[0], size[1]})};
+  pool.outputs = {maxima, pooling.with_indices ? to(both.outputs[3], DType::Int64) : Tensor()};
+  visit(pool);
+}
+
 void take_epilogue_apart(const Prepared& prepared, const Epilogue& epilogue, const Inspected& whole, Inspect visit) {
   Inspected call = first_call(prepared, epilogue, whole);
-  visit(call);
+  if (epilogue.pooling) {
+    take_pooling_apart(prepared, *epilogue.pooling, call, visit);
+  } else {
+    visit(call);
+  }
   const int64_t count = call.outputs[0].numel();
   const Layout flat = Layout::contiguous(DType::Float32, {count});
   for (size_t position = 0; position < epilogue.steps.size(); ++position) {

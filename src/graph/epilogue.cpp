@@ -17,7 +17,9 @@ class Chain {
         accesses_(accesses),
         fused_(graph.nodes[id]),
         members_(1, id),
-        stays_(fused_.outputs.size() > 1) {}
+        stays_(fused_.outputs.size() > 1) {
+    if (const auto* begun = dynamic_cast<const Epilogue*>(fused_.program.get())) epilogue_ = *begun;
+  }
 
   /// Takes in the first reader of the value so far, if that is possible.
   bool extend() {
@@ -162,6 +164,11 @@ bool is_arranged_alike(const Layout& a, const Layout& b) {
     if (a.sizes[dim] > 1 && a.strides[dim] != b.strides[dim]) return false;
   }
   return true;
+}
+
+bool has_same_order(const Layout& a, const Layout& b) {
+  return a.dtype == b.dtype &&
+         (is_arranged_alike(a, b) || (a.numel() == b.numel() && a.is_contiguous() && b.is_contiguous()));
 }
 
 }  // namespace sorus::graph

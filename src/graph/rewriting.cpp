@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "graph/epilogue.h"
+#include "primitives/max_pool.h"
+
 namespace sorus::graph {
 
 std::optional<prim::Formula> plain_formula(const Node& node) {
@@ -10,6 +13,17 @@ std::optional<prim::Formula> plain_formula(const Node& node) {
   bool converts = false;
   for_each_operand(node, [&](const Operand& operand) { converts |= operand.layout.dtype != attributes.common; });
   return converts ? std::nullopt : std::optional(attributes.formula);
+}
+
+NodeId gradient_of_pooling(const Graph& graph, const Accesses& accesses, NodeId pool) {
+  const Operand &images = graph.nodes[pool].inputs[0], &indices = graph.nodes[pool].outputs[1];
+  const NodeId found = only_reader(accesses, indices, pool);
+  if (found == kNoNode || !graph.nodes[found].is(prim::max_pool_backward)) return kNoNode;
+  const Node& scatter = graph.nodes[found];
+  const bool fits = has_same_elements(scatter.inputs[1], indices) &&
+                    is_arranged_alike(scatter.inputs[0].layout, indices.layout) &&
+                    is_arranged_alike(scatter.outputs[0].layout, images.layout);
+  return fits ? found : kNoNode;
 }
 
 Node copy_like(const Node& model, const Operand& source, const Operand& target) {

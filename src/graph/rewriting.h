@@ -39,6 +39,15 @@ inline bool is_check(const Node& node) { return node.may_fail || node.has(kHasEf
 /// Whether the node's outputs are all plain values that it defines.
 bool defines_outputs(const Graph& graph, const Accesses& accesses, NodeId id);
 
+/// The one node that reads the plain value which `maker` defines; else `kNoNode`.
+inline NodeId only_reader(const Accesses& accesses, const Operand& value, NodeId maker) {
+  const ListView<NodeId> readers = accesses.readers(value.buffer);
+  return accesses.definition(value.buffer) == maker && readers.size() == 1 ? readers[0] : kNoNode;
+}
+
+/// The `max_pool_backward` that undoes the `max_pool` node `pool`, and alone reads its indices; else `kNoNode`.
+NodeId gradient_of_pooling(const Graph& graph, const Accesses& accesses, NodeId pool);
+
 /// Calls `visit` with each input and then each output that is present.
 template <class N, class Visitor>
 void for_each_operand(N& node, const Visitor& visit) {
@@ -61,8 +70,8 @@ class Insertions {
   std::multimap<NodeId, Node> nodes_;
 };
 
-template <class T>
-void set_attribute(Node& node, int64_t T::* member, int64_t value) {
+template <class T, class Value>
+void set_attribute(Node& node, Value T::* member, std::type_identity_t<Value> value) {
   T attributes = node.attributes.as<T>();
   attributes.*member = value;
   node.attributes = attributes;

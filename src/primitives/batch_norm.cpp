@@ -46,9 +46,43 @@ void infer_batch_norm_backward(Signature& signature) {
   signature.outputs = {attributes.input_grad ? like_input(signature) : Layout::absent(), parameter, parameter};
 }
 
+/// Checks the input, and gives the layout of the maxima.
+Layout checked_pooling(const Signature& signature) {
+  const auto attributes = signature.attributes.as<PooledBatchNormAttributes>();
+  const auto& [size, pooling] = attributes;
+  const MemoryFormat format = pooling.channels_last ? MemoryFormat::ChannelsLast : MemoryFormat::Contiguous;
+  const Layout& input = signature.inputs[0];
+  SORUS_CHECK(attributes.is_allowed() && input.dtype == DType::Float32 && input.is_contiguous(format) &&
+                  input.numel() == input.sizes[0] * input.sizes[1] * size[0] * size[1],
+              "batch_norm: no kernel pools {} of shape {} and strides {}", input.dtype, input.sizes, input.strides);
+  return Layout::contiguous(input.dtype, {input.sizes[0], input.sizes[1], pooling.rows.count, pooling.columns.count},
+                            format);
+}
+
+void infer_pooled(Signature& signature) {
+  const Layout channels = checked_channels(signature, 4), maxima = checked_pooling(signature);
+  signature.outputs = {maxima, channels, channels, Layout::absent(), Layout::absent()};
+  if (signature.attributes.as<PooledBatchNormAttributes>().pooling.with_indices) {
+    signature.outputs[3] = {DType::Int32, maxima.sizes, maxima.strides};
+    signature.outputs[4] = maxima;
+  }
+  infer_epilogue("batch_norm", signature);
+}
+
+void infer_pooled_backward(Signature& signature) {
+  checked_channels(signature, 5);
+  const Layout maxima = checked_pooling(signature);
+  SORUS_CHECK(signature.inputs.at(6) == maxima &&
+                  signature.inputs.at(7) == (Layout{DType::Int32, maxima.sizes, maxima.strides}),
+              "batch_norm: expected a gradient and indices of shape {} and strides {}", maxima.sizes, maxima.strides);
+  signature.outputs = {like_input(signature)};
+}
+
 }  // namespace
 
 const Primitive batch_norm = {"batch_norm", 0, infer_batch_norm};
 const Primitive batch_norm_backward = {"batch_norm_backward", 0, infer_batch_norm_backward};
+const Primitive pooled_batch_norm = {"pooled_batch_norm", 0, infer_pooled};
+const Primitive pooled_batch_norm_backward = {"pooled_batch_norm_backward", 0, infer_pooled_backward};
 
 }  // namespace sorus::prim

@@ -5,9 +5,9 @@
 namespace sorus::prim {
 
 std::string Epilogue::describe() const {
-  std::string text;
+  std::string text = pooling ? "max_pool" : "";
   for (size_t index = 0; index < steps.size(); ++index) {
-    if (index > 0) text += ", ";
+    if (!text.empty()) text += ", ";
     if (kept == index) text += "keep, ";
     text += info(steps[index].formula).name;
   }
@@ -16,13 +16,15 @@ std::string Epilogue::describe() const {
 
 std::vector<Origin> Epilogue::origins() const {
   std::vector<Origin> found;
+  if (pooling) found.push_back(*pooling);
   for (const Step& step : steps) found.push_back(step.origin);
   return found;
 }
 
 const Origin* Epilogue::origin_of(size_t output) const {
   const size_t taken = output == 0 ? steps.size() : output == 1 ? kept.value_or(0) : 0;
-  return taken == 0 ? nullptr : &steps[taken - 1].origin;
+  if (taken > 0) return &steps[taken - 1].origin;
+  return pooling && output == 0 ? &*pooling : nullptr;
 }
 
 void infer_epilogue(const char* op, Signature& signature) {

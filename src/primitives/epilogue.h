@@ -31,6 +31,8 @@ struct Epilogue final : Program {
     Layout seen = Layout::absent();
   };
 
+  /// For observers: the pooling that a `pooled_batch_norm` has taken in. There may then be no steps.
+  std::optional<Origin> pooling;
   std::vector<Step> steps;
   /// The value that enters this step is stored too, as a gradient needs it.
   std::optional<size_t> kept;

@@ -7,6 +7,8 @@ namespace sorus::prim {
 struct MatmulAttributes {
   /// Whether the call has the scalars alpha and beta. Without them both are 1.
   bool scaled;
+  /// Whether a small gain in speed is no reason to keep a packed copy of a whole operand.
+  bool saves_memory = false;
 };
 
 /// `alpha * a @ b + beta * addend`, with `matmul`'s rules for vectors and batches.

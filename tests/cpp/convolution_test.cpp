@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "sorus/autograd.h"
+#include "sorus/compile.h"
 #include "sorus/ops.h"
 
 namespace sorus {
@@ -112,6 +113,20 @@ TEST(BatchNorm, MatchesItsDecompositionInFloat64) {
       exact.backward(to(dy, DType::Float64));
       EXPECT_LT(max(abs(y - exact)).item<double>(), 1e-5);
       EXPECT_LT(max(abs(x.grad() - wide.grad())).item<double>(), 1e-5);
+    }
+  }
+}
+
+TEST(BatchNorm, PoolsInACompiledStepAsEagerModeDoes) {
+  const auto step = [](TensorList inputs) {
+    const Tensor x = inputs[0].detach().requires_grad_();
+    const Tensor y = max_pool2d(relu(batch_norm(x, {}, {}, {}, {}, true)), 3, 2, 1);
+    return autograd::grad(sum(y * y), {x});
+  };
+  for (const MemoryFormat format : kFormats) {
+    for (const int64_t channels : {3, 19}) {
+      const Tensor x = whole_numbers({2, channels, 9, 13}, format).detach();
+      EXPECT_TRUE(allclose(compile(step)({x})[0], step({x})[0], 1e-4, 1e-5));
     }
   }
 }

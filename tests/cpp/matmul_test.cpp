@@ -33,8 +33,8 @@ std::vector<float> naive_product(const Tensor& a, const Tensor& b) {
 }
 
 TEST(Matmul, MatchesANaiveLoopInEveryLayout) {
-  const int64_t sizes[][3] = {{1, 1, 1},   {1, 515, 301}, {5, 17, 3},     {13, 70, 131},
-                              {67, 3, 97}, {3, 2100, 7},  {53, 1030, 21}, {101, 77, 1}};
+  const int64_t sizes[][3] = {{1, 1, 1},    {1, 515, 301},  {5, 17, 3},   {13, 70, 131},  {67, 3, 97},
+                              {3, 2100, 7}, {53, 1030, 21}, {101, 77, 1}, {17, 259, 512}, {67, 259, 261}};
   for (const auto& [rows, depth, columns] : sizes) {
     for (int layout = 0; layout < 4; ++layout) {
       const Tensor a = matrix(rows, depth, (layout & 1) != 0);

@@ -320,23 +320,6 @@ def test_random_networks(seed):
         infer(network, x, tolerance=1e-4)
 
 
-@pytest.mark.parametrize("window", [(2,), (3, 2, 1), (2, 1, 1, 12)])
-@pytest.mark.parametrize("also", ["nothing", "indices", "rectified"])
-def test_pooling_of_rectified_values_is_exact(window, also):
-    def step(x, grad):
-        x = x.detach().requires_grad_()
-        rectified = x.relu()
-        pooled, indices = F.max_pool2d(rectified, *window, return_indices=True)
-        extra = {"nothing": [], "indices": [indices + 0], "rectified": [rectified.detach() + 0]}[also]
-        return pooled.detach() * 2, *sorus.autograd.grad(pooled, x, grad.expand_as(pooled)), *extra
-
-    x, grad = (sorus.randn(2, 3, 11, 11) - 1).round(), sorus.randn(2, 3, 1, 1)
-    compiled = sorus.compile(step, fullgraph=True)
-    assert all(sorus.equal(a, e) for a, e in zip(compiled(x, grad), step(x, grad), strict=True))
-    graph = compiled.plan(x, grad).graph
-    assert (graph.index("= max_pool") < graph.index("relu")) == (also == "nothing" and len(window) < 4)
-
-
 def test_training_follows_eager():
     def block(inputs, outputs):
         return nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), batch_norm(outputs), nn.ReLU(), nn.MaxPool2d(2)

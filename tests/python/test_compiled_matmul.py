@@ -218,6 +218,27 @@ def test_a_repeated_operand_is_packed_again_after_a_write():
     assert steps(check(repeat, make(11, 45), make(45, 45), tolerance=1e-4)).count("pack_matrix") == 2
 
 
+def test_a_tied_weight_is_packed_once_for_forward_and_backward():
+    def step(x, weight):
+        x = x.detach().requires_grad_()
+        y = (x @ weight.T).tanh() @ weight
+        return y.detach(), *sorus.autograd.grad(y.sin().sum(), x)
+
+    graph = check(step, make(40, 300) / 20, make(500, 300) / 20, tolerance=1e-4)
+    assert (graph.count("= pack_matrix"), graph.count("= packed_matmul")) == (1, 2)
+
+
+def test_a_budget_need_not_hold_a_shared_operand():
+    def gradient(g, x):
+        return g.T @ x
+
+    g, x = (sorus.randint(-3, 4, shape).float() for shape in [(2048, 512), (2048, 300)])
+    least = sorus.compile(gradient).plan(g, x).min_budget_bytes
+    assert least < g.nbytes + x.nbytes + g.nbytes // 2
+    result = sorus.compile(gradient, memory_budget=least)(g, x)
+    np.testing.assert_array_equal(result.numpy(), g.numpy().T @ x.numpy())
+
+
 def test_results_do_not_depend_on_the_thread_count():
     model = sorus.nn.Sequential(sorus.nn.Linear(4100, 70), sorus.nn.Tanh(), sorus.nn.Linear(70, 900)).eval()
     with sorus.no_grad():

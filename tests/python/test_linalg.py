@@ -107,6 +107,8 @@ SIZES = [
     (130, 19, 260),
     (5, 4200, 9),
     (9, 600, 333),
+    (23, 301, 512),
+    (101, 1100, 270),
 ]
 
 
@@ -155,6 +157,19 @@ def test_same_bits_at_any_thread_count(rows, depth, columns):
     a, b = randn(rows, depth), randn(depth, columns)
     operands = [(x, y) for x in (a, column_major(a)) for y in (b, column_major(b))]
     assert_same_at_any_thread_count(lambda: [sorus.from_numpy(x) @ sorus.from_numpy(y) for x, y in operands])
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16"])
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(700, 300, 70), (333, 1100, 131), (300, 520, 290)])
+def test_many_threads_that_share_their_packing_give_the_same_bits(rows, depth, columns, dtype):
+    a, b = randn(rows, depth), randn(depth, columns)
+    operands = [
+        [sorus.from_numpy(each).to(getattr(sorus, dtype)) for each in (x, y)]
+        for x in (a, column_major(a))
+        for y in (b, column_major(b))
+    ]
+    assert_same_at_any_thread_count(lambda: [(x @ y).double() for x, y in operands], (1, 24, 64))
 
 
 @pytest.mark.parametrize("weight", [randn(3, 7), column_major(randn(3, 7))], ids=["row_major", "column_major"])

@@ -107,6 +107,41 @@ HWY_FLATTEN void apply(const SegmentedRows& given_shape, const CentredAffine& gi
   }
 }
 
+HWY_FLATTEN void apply_pooled(const PooledRow& given_row, const CentredAffine& given) {
+  const PooledRow row = given_row;
+  const CentredAffine operands = given;
+  const hn::RebindToSigned<simd::Tag> integers;
+  const auto* indices = reinterpret_cast<const float*>(row.indices);
+  for (int64_t pixel = 0; pixel < row.width; ++pixel) {
+    const prim::Window columns = row.columns[pixel];
+    const auto own = hn::Set(integers, static_cast<int32_t>(row.first_index + pixel));
+    const float* x = operands.x + pixel * row.channels;
+    float* out = operands.out + pixel * row.channels;
+    const auto affine = [&](auto piece) HWY_ATTR {
+      return hn::MulAdd(piece.load(x) - piece.load(operands.centre), piece.load(operands.slope),
+                        piece.load(operands.offset));
+    };
+    const auto add_window = [&](int64_t i, int64_t j, const auto& so_far) HWY_ATTR {
+      const int64_t at = ((row.rows.first + i) * row.pooled_width + columns.first + j) * row.channels;
+      simd::for_each_piece(row.channels, [&](auto piece) HWY_ATTR {
+        const auto has_won = hn::RebindMask(simd::Tag(), hn::BitCast(integers, piece.load(indices + at)) == own);
+        const Vec grad = hn::IfThenElseZero(has_won, piece.load(operands.grad + at));
+        piece.store(hn::MulAdd(grad, piece.load(operands.gain), so_far(piece)), out);
+      });
+    };
+    if (row.rows.count == 0 || columns.count == 0) {
+      simd::for_each_piece(row.channels, [&](auto piece) HWY_ATTR { piece.store(affine(piece), out); });
+      continue;
+    }
+    add_window(0, 0, affine);
+    for (int64_t i = 0; i < row.rows.count; ++i) {
+      for (int64_t j = i == 0 ? 1 : 0; j < columns.count; ++j) {
+        add_window(i, j, [&](auto piece) HWY_ATTR { return piece.load(out); });
+      }
+    }
+  }
+}
+
 void any_segments(const SegmentedRows& shape, const CentredSums& operands, double* plain, double* weighted) {
   (operands.grad ? sum_segments<true> : sum_segments<false>)(shape, operands, plain, weighted);
 }
@@ -120,7 +155,7 @@ void any_apply(const SegmentedRows& shape, const CentredAffine& operands) {
 }
 
 const BatchNormLoops* batch_norm_table() {
-  static constexpr BatchNormLoops kLoops = {any_segments, any_columns, any_apply};
+  static constexpr BatchNormLoops kLoops = {any_segments, any_columns, any_apply, apply_pooled};
   return &kLoops;
 }
 

@@ -1,4 +1,5 @@
-// Runs a `GemmPlan`. Tasks never wait for one another: each packs what it needs into its thread's own cache.
+// Runs a `GemmPlan`. Tasks never wait for one another: shared operands are packed before they start, and each packs
+// whatever else it needs into its thread's own cache.
 #include "backends/cpu/gemm.h"
 
 #include <optional>
@@ -26,7 +27,7 @@ class Gemm final : public Kernel {
         addend_(oriented(plan_.problem.addend.matrix, c_by_columns_)),
         c_(oriented(plan_.problem.c, c_by_columns_)),
         multiply_(choose_kernel()),
-        packed_(problem.depth, problem.columns),
+        packed_(plan_.problem.depth, plan_.problem.columns, plan_.block_depth),
         epilogue_(std::move(epilogue)) {
     lay_out_workspace();
     needs_.flops = 2.0 * problem.batches * problem.rows * problem.columns * problem.depth;
@@ -38,14 +39,15 @@ class Gemm final : public Kernel {
   void launch(const Launch& launch) const override {
     const GemmProblem& p = plan_.problem;
     char* c = launch.output(epilogue_.first_output());
-    const Operands operands = {.launch = launch,
-                               .a = launch.input(plan_.swapped ? 1 : 0),
-                               .b = launch.input(plan_.swapped ? 0 : 1),
-                               .addend = p.accumulates ? c : launch.input(2),
-                               .c = c,
-                               .alpha = static_cast<T>(p.scaled ? launch.scalars[0].to_double() : 1),
-                               .beta = static_cast<T>(p.scaled ? launch.scalars[1].to_double() : 1),
-                               .workspace = static_cast<T*>(launch.workspace)};
+    Operands operands = {.launch = launch,
+                         .a = launch.input(plan_.swapped ? 1 : 0),
+                         .b = launch.input(plan_.swapped ? 0 : 1),
+                         .addend = p.accumulates ? c : launch.input(2),
+                         .c = c,
+                         .alpha = static_cast<T>(p.scaled ? launch.scalars[0].to_double() : 1),
+                         .beta = static_cast<T>(p.scaled ? launch.scalars[1].to_double() : 1),
+                         .workspace = static_cast<T*>(launch.workspace)};
+    pack_shared(operands);
     if (keeps_packed_) {
       for (int worker = 0; worker < plan_.threads; ++worker) packed_tag(share(operands, worker)) = {};
     }
@@ -100,19 +102,20 @@ class Gemm final : public Kernel {
     if constexpr (std::is_same_v<T, float>) {
       if (plan_.in_pairs) return pair_kernels().multiply;
     }
+    if (plan_.method == GemmMethod::Spread) return kernels_.spread;
     return plan_.method == GemmMethod::Streamed ? kernels_.stream : kernels_.multiply;
   }
 
   void lay_out_workspace() {
     const GemmProblem& p = plan_.problem;
-    const bool packs_b = plan_.method == GemmMethod::Packed ||
-                         (by_dots() ? b_.layout().column_stride != 1 : !b_.is_block() && !by_row_sums());
+    const bool packs_b =
+        plan_.method == GemmMethod::Packed ||
+        (by_dots() ? b_.layout().column_stride != 1 : !b_.is_block() && !by_row_sums() && !p.is_b_packed);
     const int64_t band = std::min(kBandRows, p.rows);
     const int64_t width = round_up(plan_.most_columns(), by_dots() ? 1 : kernels_.panel_columns);
     keeps_packed_ = plan_.method == GemmMethod::Packed && plan_.one_pass() && plan_.tasks() > plan_.threads;
-    // An odd number of cache lines, so that the rows of a buffer spread over all sets.
-    depth_stride_ = round_up(plan_.packed_depth(plan_.block_depth), 32) + 16;
-    width_stride_ = round_up(width, 32) + 16;
+    depth_stride_ = spread_stride(plan_.packed_depth(plan_.block_depth));
+    width_stride_ = spread_stride(width);
 
     BufferLayout buffers;
     if (keeps_packed_) buffers.add(sizeof(PackedTag) / sizeof(T));
@@ -125,8 +128,24 @@ class Gemm final : public Kernel {
     if (plan_.staged && c_by_columns_) transposed_ = buffers.add(band * width);
     if (p.has_addend && !addend_.is_block()) packed_addend_ = buffers.add(band * width);
     share_size_ = buffers.size();
-    const int64_t partial_sums = plan_.parts > 1 ? p.batches * plan_.parts * round_up(results(), 16) : 0;
-    needs_.workspace_bytes = (share_size_ * plan_.threads + partial_sums) * int64_t{sizeof(T)};
+
+    BufferLayout whole;
+    whole.add(share_size_ * plan_.threads);
+    if (plan_.parts > 1) whole.add(p.batches * plan_.parts * round_up(results(), 16));
+    if (plan_.shared_a) shared_a_ = whole.add(PackedRows{p.rows, p.depth}.size());
+    if (plan_.shared_b) shared_b_ = whole.add(packed_.size());
+    needs_.workspace_bytes = whole.size() * int64_t{sizeof(T)};
+  }
+
+  /// Puts the packed forms in the places of the operands.
+  void pack_shared(Operands& operands) const {
+    const auto pack = [&](const auto& form, const MatrixLayout& given, const char*& operand, int64_t offset) {
+      form.fill(MatrixAccess<T>(given), operand, operands.workspace + offset);
+      operand = reinterpret_cast<const char*>(operands.workspace + offset);
+    };
+    const GemmProblem& p = plan_.problem;
+    if (plan_.shared_a) pack(PackedRows{p.rows, p.depth}, *plan_.shared_a, operands.a, shared_a_);
+    if (plan_.shared_b) pack(packed_, *plan_.shared_b, operands.b, shared_b_);
   }
 
   Block<T> partial_sums(const Operands& operands, int64_t batch, int64_t part) const {
@@ -247,7 +266,8 @@ class Gemm final : public Kernel {
       product.b = b_.view_as_stored(source, product.depth, product.columns, {});
       return;
     }
-    if (plan_.method == GemmMethod::InPlace || plan_.method == GemmMethod::Streamed) {
+    if (plan_.method == GemmMethod::InPlace || plan_.method == GemmMethod::Streamed ||
+        plan_.method == GemmMethod::Spread) {
       product.b = b_.view(source, product.depth, product.columns, {packed, width_stride_});
       return;
     }
@@ -351,6 +371,9 @@ class Gemm final : public Kernel {
   int64_t packed_addend_ = 0;
   int64_t stage_ = 0;
   int64_t transposed_ = 0;
+  // Offsets in the workspace.
+  int64_t shared_a_ = 0;
+  int64_t shared_b_ = 0;
 };
 
 }  // namespace

@@ -43,6 +43,9 @@ struct BlockProduct {
   Upcoming* upcoming = nullptr;
 };
 
+/// The deepest block that `GemmKernels::spread` takes.
+inline constexpr int64_t kSpreadDepth = 64;
+
 template <class T>
 struct GemmKernels {
   using Product = void (*)(const BlockProduct<T>& product);
@@ -57,6 +60,8 @@ struct GemmKernels {
   Product multiply;
   /// `multiply` for few rows and a shallow block of an unpacked `b`. It fetches the block below as it goes.
   Product stream;
+  /// `stream` by way of a copy of a few columns at a time, which lies evenly in L1 whatever the stride of `b`.
+  Product spread;
   /// The same product as dot products, for few rows: `b` is given transposed, and `a`'s column stride is 1. It reads
   /// `b` once.
   Product dots;

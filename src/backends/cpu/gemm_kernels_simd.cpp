@@ -161,6 +161,39 @@ void stream(const BlockProduct<T>& product) {
 }
 
 template <class T>
+void spread(const BlockProduct<T>& product) {
+  constexpr int64_t kGroup = 4 * kLineElements<T>, kBytes = sizeof(T);
+  const int64_t depth = product.depth, stride = product.b.stride;
+  const int64_t edge = product.columns / kGroup * kGroup;
+  const int64_t turns = (product.rows + kStripRows - 1) / kStripRows * (kGroup / (kPanelVectors * kLanes<T>)) *
+                        ((depth + kLineElements<T> - 1) / kLineElements<T>);
+  HWY_ALIGN T copy[kSpreadDepth * kGroup];
+  for (int64_t column = 0; column < edge; column += kGroup) {
+    for (int64_t row = 0; row < depth; ++row) {
+      SORUS_UNROLL for (int at = 0; at < kGroup; at += kLanes<T>) {
+        store<false>(load<false>(product.b.data + row * stride + column + at, 0), copy + row * kGroup + at, 0);
+      }
+    }
+    // After the last group comes the first of the block below, which may lie outside the array.
+    const int64_t ahead = column + kGroup < edge ? column + kGroup : depth * stride;
+    const auto* next = reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(product.b.data) + ahead * kBytes);
+    Upcoming upcoming = {.b = Lookahead(next, depth, kGroup * kBytes, stride * kBytes, turns)};
+    multiply<T>({product.rows,
+                 kGroup,
+                 depth,
+                 product.a,
+                 {copy, kGroup},
+                 product.c.at(0, column),
+                 product.addend.at(0, column),
+                 0,
+                 &upcoming});
+  }
+  if (edge == product.columns) return;
+  multiply<T>({product.rows, product.columns - edge, depth, product.a, product.b.at(0, edge), product.c.at(0, edge),
+               product.addend.at(0, edge)});
+}
+
+template <class T>
 HWY_INLINE void transpose_square([[maybe_unused]] Vec<T>* rows) {
 #if HWY_TARGET != HWY_SCALAR
   constexpr Tag<T> d;
@@ -276,6 +309,7 @@ constexpr GemmKernels<T> kKernels = {.lanes = kLanes<T>,
                                      .panel_columns = kPanelVectors * kLanes<T>,
                                      .multiply = multiply<T>,
                                      .stream = stream<T>,
+                                     .spread = spread<T>,
                                      .dots = dots<T>,
                                      .transpose = transpose<T>,
                                      .combine = combine<T>};

@@ -96,6 +96,9 @@ class MatrixAccess {
   Converter narrow_;
 };
 
+/// An odd number of cache lines of floats, so that the rows of a buffer spread over all sets.
+inline int64_t spread_stride(int64_t elements) { return round_up(elements, 32) + 16; }
+
 /// Hands out consecutive buffers of a workspace, as offsets in elements. Each starts on a cache line.
 class BufferLayout {
  public:

@@ -21,6 +21,7 @@ constexpr double kDotCycles = 5;         // to reduce and store one dot product
 constexpr double kFetchCycles = 1.5;     // to wait for a vector of an unpacked `a`
 constexpr double kRowCycles = 8;         // to start on a row of tiles
 constexpr double kTaskCycles = 400;
+constexpr double kForkCycles = 5000;  // for threads to start on a stage, and to wait for the last of them
 
 /// A sum up to this deep takes one pass over `c`. Deeper ones go in blocks that leave room in L2 for more columns.
 constexpr int64_t kOnePassDepth = 1024;
@@ -38,12 +39,23 @@ constexpr int64_t kCachedBytes = 512 << 10;
 /// The most rows for which `b` stays unpacked, when it is cached and when it is not.
 constexpr int64_t kCachedRows = 64;
 constexpr int64_t kStreamedRows = 32;
+/// Rows of `b` that lie a multiple of this apart meet in so few sets of L1 that each strip would fetch them again.
+constexpr int64_t kCrowdingBytes = 1024;
+/// The fewest rows that repay a copy of those.
+constexpr int64_t kSpreadRows = 15;
 /// The most rows for `row_sums`, and the most results, which it passes over again and again.
 constexpr int64_t kSummedRows = 6;
 constexpr int64_t kNarrowSummedRows = 10;
 constexpr int64_t kSummedResults = 6144;
 /// The most lines of a column-major `a` that stay cached whatever their distance.
 constexpr int64_t kScatteredLines = 64;
+
+/// The largest operand that is packed whole. A larger one would leave the last cache before it is read.
+constexpr int64_t kSharedBytes = 8 << 20;
+/// With no more columns than one block has, each row of `a` is packed once anyway.
+constexpr int64_t kUnsharedColumns = 256;
+/// Threads read a shared `b` from each other's caches, which the estimates leave out.
+constexpr double kSharingHandicap = 1.05;
 
 /// Whole tiles of dot products.
 constexpr int64_t kDotColumnUnit = 24;
@@ -98,13 +110,48 @@ class Planner {
   }
 
   GemmPlan finish() {
-    cut_output();
+    const GemmProblem& p = plan_.problem;
+    // It deepens the blocks, so this choice must not look at the threads.
+    if (plan_.pack_a && is_scattered_ && p.columns > kUnsharedColumns && p.depth >= kShallowDepth &&
+        can_share(p.rows * p.depth)) {
+      share_a();
+    }
+    const double alone = cut_output();
+    if (plan_.row_blocks > 1 && can_share(p.depth * p.columns)) {
+      Planner sharing = *this;
+      sharing.share_b();
+      const double packing = pack_b_cycles(p.columns) / plan_.threads + kForkCycles;
+      if ((packing + sharing.cut_output()) * kSharingHandicap < alone) return std::move(sharing.plan_);
+    }
     return std::move(plan_);
   }
 
  private:
+  bool can_share(int64_t elements) const {
+    return plan_.problem.may_share && plan_.problem.batches == 1 && plan_.parts == 1 &&
+           plan_.method == GemmMethod::Packed && !plan_.in_pairs && elements > 0 &&
+           elements * element_size(tile_.dtype) <= kSharedBytes;
+  }
+
+  /// Otherwise each block of columns transposes `a` anew.
+  void share_a() {
+    GemmProblem& p = plan_.problem;
+    plan_.shared_a = std::exchange(p.a.matrix, {tile_.dtype, PackedRows{p.rows, p.depth}.stride(), 1});
+    plan_.pack_a = is_scattered_ = false;
+    cut_depth();
+  }
+
+  /// Otherwise each block of rows packs `b` anew. The blocks along the depth stay, and with them the results.
+  void share_b() {
+    plan_.shared_b = plan_.problem.b.matrix;
+    plan_.problem.is_b_packed = true;
+    plan_.method = GemmMethod::Prepacked;
+  }
+
   bool sums_rows() const { return plan_.method == GemmMethod::RowSums; }
-  bool streams() const { return plan_.method == GemmMethod::Streamed || sums_rows(); }
+  bool streams() const {
+    return plan_.method == GemmMethod::Streamed || plan_.method == GemmMethod::Spread || sums_rows();
+  }
   bool is_block(const MatrixLayout& matrix) const { return matrix.dtype == tile_.dtype && matrix.column_stride == 1; }
 
   double read_cycles(const MatrixLayout& matrix, int64_t rows, int64_t columns) const {
@@ -160,7 +207,8 @@ class Planner {
                p.columns >= prim::kBlockCodes && tile_.dtype == DType::Float32) {
       plan_.method = GemmMethod::RowSums;
     } else if (is_block(p.b.matrix) && !is_small && p.rows <= kStreamedRows && p.columns > tile_.columns) {
-      plan_.method = GemmMethod::Streamed;
+      const bool is_crowded = p.b.matrix.offset(1, 0) % kCrowdingBytes == 0;
+      plan_.method = is_crowded && p.rows >= kSpreadRows ? GemmMethod::Spread : GemmMethod::Streamed;
     } else {
       const bool in_place = is_block(p.b.matrix) && (is_tiny || p.rows <= (is_small ? kCachedRows : kStreamedRows));
       plan_.method = in_place ? GemmMethod::InPlace : GemmMethod::Packed;
@@ -202,7 +250,7 @@ class Planner {
   int64_t depth_limit() const {
     if (plan_.method == GemmMethod::Dots) return kDotDepth;
     if (sums_rows()) return kDotDepth;
-    if (streams()) return kStreamDepth;
+    if (streams()) return plan_.method == GemmMethod::Spread ? kSpreadDepth : kStreamDepth;
     if (plan_.in_pairs) return 2 * kShallowDepth;
     if (plan_.pack_a || is_scattered_) return kShallowDepth;
     return plan_.part_depth <= kOnePassDepth ? kOnePassDepth : kBlockDepth;
@@ -243,7 +291,8 @@ class Planner {
     return turns * (task + kTaskCycles) + packs * pack_b_cycles(width) / plan_.parts + waiting;
   }
 
-  void cut_output() {
+  /// Returns the duration.
+  double cut_output() {
     const GemmProblem& p = plan_.problem;
     plan_.threads = threads_for_cycles(cycles() * p.batches);
     plan_.row_unit = row_unit();
@@ -271,6 +320,7 @@ class Planner {
       }
     }
     plan_.threads = static_cast<int>(std::min<int64_t>(plan_.threads, plan_.tasks()));
+    return best;
   }
 
   GemmTile tile_;
@@ -299,9 +349,7 @@ GemmProblem GemmProblem::transposed() const {
 }
 
 PackedMatrix::PackedMatrix(int64_t depth, int64_t columns)
-    : depth(depth),
-      width(round_up(columns, prim::kPackedColumnUnit)),
-      block_depth(even_piece(std::max<int64_t>(depth, 1), kBlockDepth)) {}
+    : PackedMatrix(depth, columns, even_piece(std::max<int64_t>(depth, 1), kBlockDepth)) {}
 
 GemmPlan::Pass GemmPlan::first_pass(int64_t task) const {
   const auto take = [&](int64_t count) { return count == 1 ? 0 : std::exchange(task, task / count) % count; };

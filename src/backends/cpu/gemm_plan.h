@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 
 #include "backends/cpu/gemm_pack.h"
+#include "backends/cpu/gemm_shared.h"
 
 namespace sorus::cpu {
 
@@ -26,23 +28,11 @@ struct GemmProblem {
   bool accumulates = false;
   /// Whether `b` is a `PackedMatrix`, whatever its layout says.
   bool is_b_packed = false;
+  /// Whether the workspace may hold whole operands, packed once for all tasks.
+  bool may_share = false;
 
   /// The same numbers as the transposed product of the transposed operands.
   GemmProblem transposed() const;
-};
-
-/// The form that `prim::pack_matrix` gives: blocks along the depth, each in panels as `multiply` reads them.
-struct PackedMatrix {
-  PackedMatrix(int64_t depth, int64_t columns);
-
-  /// In elements, for the first row of a block and the first column of a panel.
-  int64_t offset(int64_t row, int64_t column) const {
-    return row * width + column * std::min(block_depth, depth - row);
-  }
-
-  int64_t depth;
-  int64_t width;
-  int64_t block_depth;
 };
 
 enum class GemmMethod : uint8_t {
@@ -50,6 +40,7 @@ enum class GemmMethod : uint8_t {
   Prepacked,  ///< `multiply`, on the blocks of a `PackedMatrix`.
   InPlace,    ///< `multiply`, on a `b` that is small or is used by too few rows to repay packing.
   Streamed,   ///< `stream`: few rows against a row-major `b` that is too large for the cache.
+  Spread,     ///< `spread`: such a product where the rows of `b` would crowd into a few sets of L1.
   RowSums,    ///< `row_sums`: very few rows against such a `b`, or against a narrow one.
   Dots,       ///< `dots`: few rows against a column-major `b`.
 };
@@ -80,10 +71,13 @@ struct GemmPlan {
     bool is_last() const { return start + depth == end; }
   };
 
-  /// In the orientation in which it is computed.
+  /// As the tasks see it: in the orientation in which it is computed, and with the packed forms of shared operands.
   GemmProblem problem;
   /// Whether that is the transpose of the product asked for, so that `a` and `b` have changed places.
   bool swapped;
+  /// The layouts, as given, of operands that all threads pack together before the tasks start: `a` as `PackedRows`, and
+  /// `b` as a `PackedMatrix`.
+  std::optional<MatrixLayout> shared_a, shared_b;
   GemmMethod method;
   bool pack_a;
   /// Whether both operands are packed as pairs of bfloat16.

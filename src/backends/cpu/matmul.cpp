@@ -126,16 +126,21 @@ class IntegerProduct final : public Kernel {
   Converter narrow_;
 };
 
-bool is_scaled(const Signature& signature) { return signature.attributes.as<prim::MatmulAttributes>().scaled; }
+GemmProblem describe_plain(const Signature& signature, const Layout& addend) {
+  const auto [scaled, saves_memory] = signature.attributes.as<prim::MatmulAttributes>();
+  GemmProblem problem = describe(signature, signature.inputs[1], addend, scaled);
+  problem.may_share = !saves_memory;
+  return problem;
+}
 
 KernelPtr prepare_matmul(const Signature& signature) {
-  const GemmProblem problem = describe(signature, signature.inputs[1], signature.inputs[2], is_scaled(signature));
+  const GemmProblem problem = describe_plain(signature, signature.inputs[2]);
   if (is_floating_point(problem.c.dtype)) return prepare_gemm(problem, EpilogueLoop(signature));
   return std::make_unique<IntegerProduct>(problem);
 }
 
 KernelPtr prepare_accumulate(const Signature& signature) {
-  GemmProblem problem = describe(signature, signature.inputs[1], signature.outputs[0], is_scaled(signature));
+  GemmProblem problem = describe_plain(signature, signature.outputs[0]);
   problem.accumulates = true;
   return prepare_gemm(problem, {});
 }
@@ -158,27 +163,11 @@ KernelPtr prepare_quantized(const Signature& signature) {
   return prepare_gemm(problem, EpilogueLoop(signature));
 }
 
-/// The columns that only round up the width are zeros, which only observers read.
 KernelPtr prepare_pack(const Signature& signature) {
-  constexpr int64_t kUnit = prim::kPackedColumnUnit;
   const Layout& matrix = signature.inputs[0];
-  const int64_t columns = matrix.sizes[1];
-  const PackedMatrix packed(matrix.sizes[0], columns);
+  const PackedMatrix packed(matrix.sizes[0], matrix.sizes[1]);
   const MatrixAccess<float> access(MatrixStack::of(matrix, {}).matrix);
-  const int64_t panel = gemm_kernels<float>().panel_columns;
-  return make_kernel({}, [=](const Launch& launch) {
-    parallel_for(packed.width / kUnit, ceil_div(256, packed.depth), [&](int64_t begin, int64_t end) {
-      const int64_t first = begin * kUnit;
-      const int64_t last = std::min(columns, end * kUnit);
-      for (int64_t row = 0; row < packed.depth; row += packed.block_depth) {
-        const int64_t rows = std::min(packed.block_depth, packed.depth - row);
-        if (last < end * kUnit)
-          std::fill_n(launch.output<float>(0) + packed.offset(row, packed.width - kUnit), rows * kUnit, 0.0F);
-        access.read_panels(launch.input(0) + access.layout().offset(row, first), rows, last - first,
-                           {launch.output<float>(0) + packed.offset(row, first), panel});
-      }
-    });
-  });
+  return make_kernel({}, [=](const Launch& launch) { packed.fill(access, launch.input(0), launch.output<float>(0)); });
 }
 
 const Registration kMatmul(prim::matmul, prepare_matmul);

@@ -13,6 +13,7 @@
 #include "graph/rewriting.h"
 #include "memory/sizes.h"
 #include "memory/swap.h"
+#include "primitives/matmul.h"
 #include "runtime/host.h"
 
 namespace sorus::executor {
@@ -151,6 +152,7 @@ class Planner {
     for (Node& node : graph_.nodes) {
       node.stream = 0;
       if (is_convolution(node)) set_attribute(node, &prim::ConvolutionAttributes::saves_memory, 1);
+      if (node.is(prim::matmul)) set_attribute(node, &prim::MatmulAttributes::saves_memory, true);
     }
     optimize(graph_);
     for (const Node& node : graph_.nodes) {

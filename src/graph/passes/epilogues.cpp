@@ -23,6 +23,6 @@ void attach_epilogues(Graph& graph, ListView<const Primitive*> primitives) {
 }  // namespace
 
 void fuse_matmul_epilogues(Graph& graph) { attach_epilogues(graph, {&prim::matmul, &prim::quantized_matmul}); }
-void fuse_batch_norm_epilogues(Graph& graph) { attach_epilogues(graph, {&prim::batch_norm}); }
+void fuse_batch_norm_epilogues(Graph& graph) { attach_epilogues(graph, {&prim::batch_norm, &prim::pooled_batch_norm}); }
 
 }  // namespace sorus::graph

@@ -1,5 +1,5 @@
 // Packs the right operand of a product in a node of its own, where that is done once for many products: a steady weight
-// for all calls, or the weight of an unrolled loop for all its steps.
+// for all calls, the weight of an unrolled loop for all its steps, or a tied weight for forward and backward.
 #include <algorithm>
 #include <unordered_map>
 
@@ -18,9 +18,14 @@ constexpr int64_t kMostRows = 1024;
 constexpr int64_t kMostRepeatedRows = 256;
 constexpr size_t kLeastRepeats = 4;
 constexpr int64_t kRepeatedBytes = 32 << 20;
+/// Two products repay it if each would spend the largest share on packing: with row-major operands, a matrix beyond L2,
+/// and just too many rows to read it where it lies.
+constexpr int64_t kLeastPairedRows = 33, kMostPairedRows = 64, kLeastPairedElements = (128 << 10) + 1;
 
 /// Products on one stream that read the same values as their right operand.
 using Group = std::vector<NodeId>;
+
+int64_t rows_of(const Node& product) { return product.outputs[0].layout.numel() / product.inputs[1].layout.sizes[1]; }
 
 bool may_gain(const Graph& graph, const Accesses& accesses, const Node& node) {
   if (!node.is(prim::matmul) || graph.device_of(node) != kCpu || accesses.is_steady(node.outputs[0].buffer))
@@ -28,7 +33,7 @@ bool may_gain(const Graph& graph, const Accesses& accesses, const Node& node) {
   const Layout& b = node.inputs[1].layout;
   if (b.dim() != 2 || b.dtype != DType::Float32 || b.is_expanded() || b.sizes[0] == 0) return false;
   if (b.sizes[1] < prim::kPackedColumnUnit / 2) return false;
-  const int64_t rows = node.outputs[0].layout.numel() / b.sizes[1];
+  const int64_t rows = rows_of(node);
   return rows >= kLeastRows && rows <= (accesses.is_steady(node.inputs[1].buffer) ? kMostRows : kMostRepeatedRows);
 }
 
@@ -54,6 +59,18 @@ std::vector<Group> find_groups(const Graph& graph, const Accesses& accesses) {
     groups[*match].push_back(id);
   }
   return groups;
+}
+
+/// For a matrix that must be packed in every call.
+bool repays(const Graph& graph, const Group& group) {
+  const auto packs_itself = [&](NodeId id) {
+    const Node& node = graph.nodes[id];
+    const Layout& b = node.inputs[1].layout;
+    return node.inputs[0].layout.strides.back() == 1 && b.strides[1] == 1 && b.numel() >= kLeastPairedElements &&
+           rows_of(node) >= kLeastPairedRows && rows_of(node) <= kMostPairedRows &&
+           !node.attributes.as<prim::MatmulAttributes>().saves_memory;
+  };
+  return group.size() >= kLeastRepeats || std::ranges::count_if(group, packs_itself) >= 2;
 }
 
 /// Makes the products read a packed matrix, and returns the node that packs it.
@@ -84,7 +101,7 @@ void pack_matrices(Graph& graph) {
     const Operand& b = graph.nodes[group[0]].inputs[1];
     if (!accesses.is_steady(b.buffer)) {
       const int64_t bytes = b.layout.numel() * element_size(b.layout.dtype);
-      if (group.size() < kLeastRepeats || bytes > room) continue;
+      if (!repays(graph, group) || bytes > room) continue;
       room -= bytes;
     }
     insertions.add_before(group[0], pack(graph, group));

@@ -43,7 +43,8 @@ void multiply_pointwise_convolutions(Graph& graph) {
       node.outputs[0] = as_pixels(node.outputs[0]);
     }
     node.primitive = &prim::matmul;
-    node.attributes = prim::MatmulAttributes{false};
+    node.attributes =
+        prim::MatmulAttributes{false, node.attributes.as<prim::ConvolutionAttributes>().saves_memory != 0};
   }
 }
 
