@@ -1,6 +1,7 @@
 #include "graph/passes.h"
 
 #include <cstdlib>
+#include <optional>
 #include <string_view>
 
 #include "dispatch/observer.h"
@@ -11,6 +12,7 @@ namespace {
 struct Pass {
   const char* name;
   void (*run)(Graph& graph);
+  std::optional<Goal> only_for = {};
 };
 
 constexpr Pass kPasses[] = {
@@ -23,7 +25,8 @@ constexpr Pass kPasses[] = {
     {"copies", remove_copies},
     {"common subexpressions", merge_common_subexpressions},
     {"batch norm folding", fold_batch_norms},
-    {"pooled activations", pool_before_activations},
+    {"pooled relu", pool_before_relu, Goal::Memory},
+    {"pooled activations", pool_before_activations, Goal::Speed},
     {"convolution layout", choose_convolution_layouts},
     {"pointwise convolutions", multiply_pointwise_convolutions},
     {"copies", remove_copies},
@@ -34,7 +37,7 @@ constexpr Pass kPasses[] = {
     {"matmul in place", accumulate_matmuls_in_place},
     {"pack matrices", pack_matrices},
     {"convolution packing", pack_convolutions},
-    {"pooled batch norms", fuse_pooled_batch_norms},
+    {"pooled batch norms", fuse_pooled_batch_norms, Goal::Speed},
     {"batch norm epilogues", fuse_batch_norm_epilogues},
     {"hoist", hoist_steady_work},
     {"dead code", remove_dead_code},
@@ -50,9 +53,10 @@ void check_pass(const Graph& graph, const char* name) {
   if (text != nullptr && *text != '\0' && std::string_view(text) != "0") verify(graph, name);
 }
 
-void optimize(Graph& graph) {
+void optimize(Graph& graph, Goal goal) {
   check_pass(graph, "trace");
   for (const Pass& pass : kPasses) {
+    if (pass.only_for.value_or(goal) != goal) continue;
     const Span span(SpanKind::Compile, pass.name);
     pass.run(graph);
     check_pass(graph, pass.name);

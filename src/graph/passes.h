@@ -5,8 +5,11 @@
 
 namespace sorus::graph {
 
+/// A plan that must save memory does without the passes that may raise the least that it needs.
+enum class Goal : uint8_t { Speed, Memory };
+
 /// Runs the passes in order, up to `schedule`. `reuse_in_place` is left for whoever has the last word on the order.
-void optimize(Graph& graph);
+void optimize(Graph& graph, Goal goal);
 /// With `SORUS_VERIFY=1` it runs the verifier.
 void check_pass(const Graph& graph, const char* name);
 
@@ -21,6 +24,7 @@ void simplify_algebra(Graph& graph);
 void remove_copies(Graph& graph);
 void merge_common_subexpressions(Graph& graph);
 void fold_batch_norms(Graph& graph);
+void pool_before_relu(Graph& graph);
 void pool_before_activations(Graph& graph);
 void choose_convolution_layouts(Graph& graph);
 void multiply_pointwise_convolutions(Graph& graph);

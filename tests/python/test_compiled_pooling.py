@@ -171,6 +171,16 @@ def test_same_bits_at_any_thread_count(memory_format):
     assert_same_at_any_thread_count(lambda: sorus.compile(step)(*inputs))
 
 
+def test_a_budget_need_not_hold_what_follows_the_pooling_at_once():
+    def step(x, p, q, r):
+        return F.max_pool1d(F.batch_norm(x, None, None, training=True), 2) * p + q - r
+
+    inputs = sorus.randn(32, 16, 1024), *sorus.randn(3, 32, 16, 512)
+    least = sorus.compile(step).plan(*inputs).min_budget_bytes
+    assert least < 2.1 * inputs[0].nbytes
+    assert sorus.allclose(sorus.compile(step, memory_budget=least)(*inputs), step(*inputs), atol=1e-5)
+
+
 def test_a_numerics_check_names_the_batch_norm():
     x, weight, bias = operands((2, 3, 8, 8))
     bias[0] = np.nan

@@ -114,8 +114,8 @@ class Gemm final : public Kernel {
     const int64_t band = std::min(kBandRows, p.rows);
     const int64_t width = round_up(plan_.most_columns(), by_dots() ? 1 : kernels_.panel_columns);
     keeps_packed_ = plan_.method == GemmMethod::Packed && plan_.one_pass() && plan_.tasks() > plan_.threads;
-    depth_stride_ = spread_stride(plan_.packed_depth(plan_.block_depth));
-    width_stride_ = spread_stride(width);
+    depth_stride_ = padded_stride(plan_.packed_depth(plan_.block_depth));
+    width_stride_ = padded_stride(width);
 
     BufferLayout buffers;
     if (keeps_packed_) buffers.add(sizeof(PackedTag) / sizeof(T));

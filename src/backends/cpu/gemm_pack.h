@@ -97,7 +97,7 @@ class MatrixAccess {
 };
 
 /// An odd number of cache lines of floats, so that the rows of a buffer spread over all sets.
-inline int64_t spread_stride(int64_t elements) { return round_up(elements, 32) + 16; }
+inline int64_t padded_stride(int64_t elements) { return round_up(elements, 32) + 16; }
 
 /// Hands out consecutive buffers of a workspace, as offsets in elements. Each starts on a cache line.
 class BufferLayout {

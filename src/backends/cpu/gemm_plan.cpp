@@ -233,7 +233,7 @@ class Planner {
     const int64_t unit = has_blocks ? prim::kBlockCodes : 16;
     plan_.part_depth = parts < 2 ? depth : round_up(ceil_div(depth, parts / 2 * 2), unit);
     if (p.is_b_packed) {
-      plan_.block_depth = PackedMatrix(depth, p.columns).block_depth;
+      plan_.block_depth = prepacked_block_depth(depth);
       plan_.part_depth = std::min(depth, round_up(plan_.part_depth, plan_.block_depth));
     } else {
       plan_.block_depth = even_piece(plan_.part_depth, depth_limit(), unit);
@@ -348,8 +348,7 @@ GemmProblem GemmProblem::transposed() const {
   return result;
 }
 
-PackedMatrix::PackedMatrix(int64_t depth, int64_t columns)
-    : PackedMatrix(depth, columns, even_piece(std::max<int64_t>(depth, 1), kBlockDepth)) {}
+int64_t prepacked_block_depth(int64_t depth) { return even_piece(std::max<int64_t>(depth, 1), kBlockDepth); }
 
 GemmPlan::Pass GemmPlan::first_pass(int64_t task) const {
   const auto take = [&](int64_t count) { return count == 1 ? 0 : std::exchange(task, task / count) % count; };

@@ -120,6 +120,9 @@ struct GemmTile {
 
 GemmPlan plan_gemm(const GemmProblem& problem, const GemmTile& tile);
 
+/// Of the `PackedMatrix` that `prim::pack_matrix` gives.
+int64_t prepacked_block_depth(int64_t depth);
+
 /// How many threads repay their start for work of this many cycles.
 int threads_for_cycles(double cycles);
 

@@ -11,8 +11,6 @@ namespace sorus::cpu {
 /// A right operand, as `prim::pack_matrix` gives it too: blocks along the depth, each in panels as `multiply` reads
 /// them. The columns that only round up the width are zeros, which only observers read.
 struct PackedMatrix {
-  /// With the blocks of `prim::pack_matrix`.
-  PackedMatrix(int64_t depth, int64_t columns);
   PackedMatrix(int64_t depth, int64_t columns, int64_t block_depth);
 
   /// In elements, for the first row of a block and the first column of a panel.
@@ -31,7 +29,7 @@ struct PackedMatrix {
 
 /// A left operand, with contiguous rows.
 struct PackedRows {
-  int64_t stride() const { return spread_stride(depth); }
+  int64_t stride() const { return padded_stride(depth); }
   int64_t size() const { return rows * stride(); }
   template <class T>
   void fill(const MatrixAccess<T>& access, const char* source, T* target) const;

@@ -165,7 +165,7 @@ KernelPtr prepare_quantized(const Signature& signature) {
 
 KernelPtr prepare_pack(const Signature& signature) {
   const Layout& matrix = signature.inputs[0];
-  const PackedMatrix packed(matrix.sizes[0], matrix.sizes[1]);
+  const PackedMatrix packed(matrix.sizes[0], matrix.sizes[1], prepacked_block_depth(matrix.sizes[0]));
   const MatrixAccess<float> access(MatrixStack::of(matrix, {}).matrix);
   return make_kernel({}, [=](const Launch& launch) { packed.fill(access, launch.input(0), launch.output<float>(0)); });
 }

@@ -154,7 +154,7 @@ class Planner {
       if (is_convolution(node)) set_attribute(node, &prim::ConvolutionAttributes::saves_memory, 1);
       if (node.is(prim::matmul)) set_attribute(node, &prim::MatmulAttributes::saves_memory, true);
     }
-    optimize(graph_);
+    optimize(graph_, Goal::Memory);
     for (const Node& node : graph_.nodes) {
       for_each_operand(node, [&](const Operand& operand) {
         const Buffer& buffer = graph_.buffers[operand.buffer];
@@ -247,7 +247,7 @@ class Planner {
 Assembly assemble(Graph graph, const Trace& trace, const Budget* budget, int64_t* least_bytes) {
   Graph original = budget || least_bytes ? graph : Graph();
   Kernels kernels;
-  optimize(graph);
+  optimize(graph, Goal::Speed);
   std::optional<Assembly> plain(std::in_place, std::move(graph), trace, trace.streams, kernels, Order::SideBySide);
   const int64_t plain_bytes = plain->peak_bytes();
   if (budget != nullptr && plain_bytes > budget->bytes) plain.reset();

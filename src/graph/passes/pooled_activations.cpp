@@ -1,8 +1,11 @@
 // An activation that never falls takes the maximum of its inputs to the maximum of its results. So a ReLU, a leaky one
-// or a clamp before a max pooling can move behind it, where there are fewer elements. Its gradient moves likewise. The
-// pooling then picks other indices where the activation is flat, but those pass no gradient on.
+// or a hardtanh before a max pooling can move behind it, where there are fewer elements. Its gradient moves likewise.
+//
+// The pooling then picks other indices where the activation is flat, but those pass no gradient on. Where a leaky
+// slope rounds two neighbouring floats to one, it picks the greater and not the first, as exact arithmetic would.
 #include <algorithm>
 
+#include "core/function_ref.h"
 #include "graph/convolution_choice.h"
 #include "graph/epilogue.h"
 #include "graph/passes.h"
@@ -132,16 +135,28 @@ void swap_pairs(Graph& graph, const Match& match) {
   std::swap(scatter, mask);
 }
 
-}  // namespace
-
-void pool_before_activations(Graph& graph) {
+void move_activations(Graph& graph, FunctionRef<bool(const Node& activation, const Node& pool)> is_wanted) {
   if (std::ranges::none_of(graph.nodes, [](const Node& node) { return node.is(prim::max_pool); })) return;
   const Matcher matcher(graph);
   std::vector<Match> matches;
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
-    if (const std::optional<Match> found = matcher.match(id)) matches.push_back(*found);
+    const std::optional<Match> found = matcher.match(id);
+    if (found && is_wanted(graph.nodes[found->activation], graph.nodes[id])) matches.push_back(*found);
   }
   for (const Match& match : matches) swap_pairs(graph, match);
+}
+
+}  // namespace
+
+void pool_before_activations(Graph& graph) {
+  move_activations(graph, [](const Node&, const Node&) { return true; });
+}
+
+void pool_before_relu(Graph& graph) {
+  move_activations(graph, [](const Node& activation, const Node& pool) {
+    return plain_formula(activation) == Formula::relu &&
+           activation.outputs[0].layout.sizes == pool.inputs[0].layout.sizes;
+  });
 }
 
 }  // namespace sorus::graph

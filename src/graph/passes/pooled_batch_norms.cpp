@@ -62,9 +62,8 @@ std::optional<PooledNorm> match_pooled_norm(const Graph& graph, const Accesses& 
     return std::nullopt;
   }
   if (pool.outputs[1].present() && !match_norm_gradient(graph, accesses, found)) return std::nullopt;
-  // No joined node may need more memory than the norm or its gradient did.
-  const bool only_parameters = found.gradient != kNoNode && !graph.nodes[found.gradient].outputs[0].present();
-  if ((only_parameters ? 3 : 2) * maxima.layout.numel() > normalized.layout.numel()) return std::nullopt;
+  // More maxima would keep more for the gradient than the norm's result takes.
+  if (2 * maxima.layout.numel() > normalized.layout.numel()) return std::nullopt;
   return found;
 }
 
@@ -89,7 +88,7 @@ Node join_backward(Graph& graph, const Node& norm, const Node& scatter, Node& gr
   const Operand &indices = norm.outputs[3], &picked = norm.outputs[4];
   const Operand grad = {scatter.inputs[0].buffer, scatter.inputs[0].offset, picked.layout};
   gradient.origin.is_rewritten = true;
-  Node spread = gradient;
+  Node of_input = gradient;
   for (const size_t index : {1, 2}) {
     if (!gradient.outputs[index].present()) gradient.outputs[index] = graph.add_buffer(norm.outputs[1].layout, kCpu);
   }
@@ -98,12 +97,12 @@ Node join_backward(Graph& graph, const Node& norm, const Node& scatter, Node& gr
   gradient.inputs[4] = grad;
   gradient.outputs[0] = {};
 
-  spread.primitive = &prim::pooled_batch_norm_backward;
-  spread.attributes = norm.attributes;
-  spread.inputs.resize(4);
-  spread.inputs.insert(spread.inputs.end(), {gradient.outputs[1], gradient.outputs[2], grad, indices});
-  spread.outputs.resize(1);
-  return spread;
+  of_input.primitive = &prim::pooled_batch_norm_backward;
+  of_input.attributes = norm.attributes;
+  of_input.inputs.resize(4);
+  of_input.inputs.insert(of_input.inputs.end(), {gradient.outputs[1], gradient.outputs[2], grad, indices});
+  of_input.outputs.resize(1);
+  return of_input;
 }
 
 }  // namespace
@@ -120,10 +119,10 @@ void fuse_pooled_batch_norms(Graph& graph) {
     join_forward(graph, graph.nodes[norm], graph.nodes[pool]);
     graph.nodes[pool].primitive = nullptr;
     if (gradient == kNoNode) continue;
-    Node spread = join_backward(graph, graph.nodes[norm], graph.nodes[scatter], graph.nodes[gradient]);
-    if (spread.outputs[0].present()) {
-      std::swap(spread, graph.nodes[gradient]);
-      insertions.add_before(gradient, std::move(spread));
+    Node of_input = join_backward(graph, graph.nodes[norm], graph.nodes[scatter], graph.nodes[gradient]);
+    if (of_input.outputs[0].present()) {
+      std::swap(of_input, graph.nodes[gradient]);
+      insertions.add_before(gradient, std::move(of_input));
     }
     graph.nodes[scatter].primitive = nullptr;
   }
