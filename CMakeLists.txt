@@ -72,6 +72,8 @@ target_precompile_headers(sorus_objects PRIVATE <algorithm> <array> <atomic> <bi
   <variant> <vector>)
 # Contraction stays off so that a vector loop and its tail round alike; kernels ask for fused multiply-adds by name.
 target_compile_options(sorus_objects PRIVATE -fno-semantic-interposition -fno-math-errno -ffp-contract=off)
+# A small op calls the allocator and looks up thread-local state many times, and each call would take one more jump.
+target_compile_options(sorus_objects PUBLIC $<$<PLATFORM_ID:Linux>:-fno-plt>)
 # Kernels are built for AVX-512, AVX2, NEON and the baseline only.
 set(unused_targets "HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128")
 if(NOT hwy_VERSION VERSION_EQUAL 1.0.3)

@@ -9,10 +9,11 @@ namespace sorus {
 
 enum class DType : uint8_t { Bool, UInt8, Int8, Int16, Int32, Int64, Float16, BFloat16, Float32, Float64 };
 
-constexpr int64_t element_size(DType dtype) {
-  constexpr int8_t kSizes[] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8};
-  return kSizes[static_cast<int>(dtype)];
-}
+namespace detail {
+inline constexpr int8_t kElementSizes[] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8};
+}  // namespace detail
+
+constexpr int64_t element_size(DType dtype) { return detail::kElementSizes[static_cast<int>(dtype)]; }
 
 constexpr bool is_floating_point(DType dtype) { return dtype >= DType::Float16; }
 

@@ -64,7 +64,7 @@ Tensor SavedTensor::unpack(Node& owner) const {
   return packed_ ? joined(values, packed_->edge) : values;
 }
 
-Node::Node(const char* name, SmallVector<Edge, 3> inputs, std::unique_ptr<Gradient> gradient)
+Node::Node(const char* name, SmallVector<Edge, 3>&& inputs, std::unique_ptr<Gradient> gradient)
     : name(name),
       sequence(last_sequence.fetch_add(1, std::memory_order_relaxed) + 1),
       inputs(std::move(inputs)),
@@ -92,7 +92,7 @@ void Node::destroy() noexcept {
 
 TapeState& tape_state(TensorImpl& tensor) {
   if (TapeState* existing = find_tape_state(tensor)) return *existing;
-  auto created = std::make_unique<TapeState>();
+  auto created = std::make_unique_for_overwrite<TapeState>();
   Attachment* other = nullptr;
   if (tensor.autograd.compare_exchange_strong(other, created.get())) return *created.release();
   return static_cast<TapeState&>(*other);

@@ -79,6 +79,8 @@ struct HookList {
 class Node final : public RefCounted {
  public:
   struct Output {
+    Output() {}  // NOLINT(modernize-use-equals-default): `Output()` must not zero the buffer of `sizes`
+
     Shape sizes;
     DType dtype = DType::Float32;
     Device device;
@@ -89,7 +91,7 @@ class Node final : public RefCounted {
   };
 
   /// The node comes after all its inputs in `sequence`, so descending order is an order for backward.
-  Node(const char* name, SmallVector<Edge, 3> inputs, std::unique_ptr<Gradient> gradient);
+  Node(const char* name, SmallVector<Edge, 3>&& inputs, std::unique_ptr<Gradient> gradient);
   void add_output(const Tensor& tensor);
 
   const char* name;

@@ -81,7 +81,7 @@ template <class F>
 void record(const char* name, TensorList inputs, TensorList outputs, TensorList saved, F gradient) {
   class Closure final : public Gradient {
    public:
-    explicit Closure(F body) : body_(std::move(body)) {}
+    explicit Closure(F&& body) : body_(std::move(body)) {}
     void operator()(Backward& back) const override { body_(back); }
 
    private:

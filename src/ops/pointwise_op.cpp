@@ -72,7 +72,9 @@ class Operands {
   void record_result(const Tensor& result) {
     if ((reads_ & kResult) != 0) saved_.push_back(result);
     std::array<Scalar, kMaxArity> scalars;
-    for (size_t i = 0; i < arguments_.size(); ++i) scalars[i] = arguments_[i].scalar;
+    for (size_t i = 0; i < arguments_.size(); ++i) {
+      if (arguments_[i].tensor == nullptr) scalars[i] = arguments_[i].scalar;
+    }
     record(op_.node, tensors(), result, saved_,
            [op = &op_, reads = reads_, scalars](Backward& back) { differentiate(*op, reads, scalars, back); });
   }
