@@ -51,6 +51,13 @@ def test_masks_that_hide_whole_blocks(queries, kind, pattern):
 
 
 @pytest.mark.kernels
+@pytest.mark.parametrize("value_features", [6144, 6176])
+@pytest.mark.parametrize("keys", [7, 8, 9, 24, 27])
+def test_one_query_mixes_very_wide_values(keys, value_features):
+    check(attention, *operands(1, keys, leading=(1, 2), shared=(1, 2), value_features=value_features), order=0)
+
+
+@pytest.mark.kernels
 @pytest.mark.parametrize("queries", [1, 2])
 @pytest.mark.parametrize("visible", [(0, 1700), (0, 600), (1030, 1031), (500, 1100), (0, 0)], ids=str)
 def test_a_long_cache_is_cut_into_parts(queries, visible):

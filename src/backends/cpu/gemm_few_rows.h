@@ -7,11 +7,14 @@
 
 namespace sorus::cpu {
 
+/// The most results for which `row_sums` is fast, since it passes over them again and again.
+inline constexpr int64_t kSummedResults = 6144;
+
 /// The stride of `b` is in elements of its dtype: in bytes, for blocks of codes.
 struct FewRowKernels {
   /// As in `GemmKernels`.
   GemmKernels<float>::Product dots;
-  /// The product as sums of the scaled rows of `b`, of any depth. All of `c` should fit L1.
+  /// The product as sums of the scaled rows of `b`, of any depth.
   GemmKernels<float>::Product row_sums;
   /// From the start of a block of codes to floats, with both strides 1. Null for other formats.
   Converter decode;

@@ -28,6 +28,7 @@ struct Sweep {
   int64_t spacing;
   int64_t ahead_bytes;
   Block<const float> addend;
+  Block<float> sums;
 };
 
 template <int kRows, bool kPartial, class B>
@@ -54,7 +55,7 @@ void sweep_tiles(const BlockProduct<float>& product, const Sweep& sweep, int64_t
   const float* const first_a = product.a.data + row * a_row + sweep.first * product.a.column_stride;
   const B* first_b = reinterpret_cast<const B*>(product.b.data) + sweep.first * stride + column / kNumbers<B>;
   const Block<const float> addend = sweep.addend.at(row, 0);
-  const Block<float> c = product.c.at(row, 0);
+  const Block<float> c = sweep.sums.at(row, 0);
   float a[kStreams][kRows];
   for (int r = 0; r < kRows; ++r) {
     for (int64_t step = 0; step < steps; ++step) a[step][r] = first_a[r * a_row + step * a_step];
@@ -103,6 +104,14 @@ void run_sweep(const BlockProduct<float>& product, const Sweep& sweep) {
   }
 }
 
+void claim_results(const BlockProduct<float>& product) {
+  for (int64_t row = 0; row < product.rows; ++row) {
+    for (int64_t column = 0; column < product.columns; column += kLineElements<float>) {
+      prefetch_to_write<1>(product.c.at(row, column).data);
+    }
+  }
+}
+
 /// The rows of a sweep lie far apart, and the next sweep takes the row below each. Memory is then read as a few long
 /// streams, which is up to twice as fast as neighbouring rows are.
 template <class B>
@@ -111,11 +120,18 @@ void row_sums(const BlockProduct<float>& product) {
   const int64_t spacing = product.depth / kStreams, row_bytes = stride_in<B>(product.b.stride) * sizeof(B);
   const int64_t run_bytes = (product.columns + kNumbers<B> - 1) / kNumbers<B> * sizeof(B);
   const int64_t ahead = run_bytes >= HWY_MIN(row_bytes, kLongRunBytes) ? kAheadBytes : row_bytes;
-  const auto addend = [&](int64_t sweep) { return sweep == 0 ? product.addend : Block<const float>(product.c); };
-  for (int64_t sweep = 0; sweep < spacing; ++sweep)
-    run_sweep<B>(product, {sweep, kStreams, spacing, ahead, addend(sweep)});
-  if (const int64_t rest = product.depth % kStreams; rest > 0 || spacing == 0) {
-    run_sweep<B>(product, {spacing * kStreams, rest, 1, ahead, addend(spacing)});
+  const int64_t rest = product.depth % kStreams, last = rest > 0 || spacing == 0 ? spacing : spacing - 1;
+  // Only the last sweep writes `c`. Another thread's results lie beside it, and the processor, fetching ahead of each
+  // sweep, would take those lines from that thread again and again.
+  HWY_ALIGN float own[kSummedResults];
+  const int64_t width = round_up(product.columns, kWidth);
+  const Block<float> sums = product.rows * width <= kSummedResults ? Block<float>{own, width} : product.c;
+  for (int64_t index = 0; index <= last; ++index) {
+    const Block<const float> addend = index == 0 ? product.addend : Block<const float>(sums);
+    const Block<float> target = index == last ? product.c : sums;
+    if (index + 1 == last) claim_results(product);
+    run_sweep<B>(product, index < spacing ? Sweep{index, kStreams, spacing, ahead, addend, target}
+                                          : Sweep{spacing * kStreams, rest, 1, ahead, addend, target});
   }
 }
 

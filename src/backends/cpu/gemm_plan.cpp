@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "backends/cpu/gemm_few_rows.h"
 #include "backends/cpu/gemm_pairs.h"
 #include "primitives/matmul.h"
 #include "sorus/runtime.h"
@@ -43,10 +44,9 @@ constexpr int64_t kStreamedRows = 32;
 constexpr int64_t kCrowdingBytes = 1024;
 /// The fewest rows that repay a copy of those.
 constexpr int64_t kSpreadRows = 15;
-/// The most rows for `row_sums`, and the most results, which it passes over again and again.
+/// The most rows for `row_sums`.
 constexpr int64_t kSummedRows = 6;
 constexpr int64_t kNarrowSummedRows = 10;
-constexpr int64_t kSummedResults = 6144;
 /// The most lines of a column-major `a` that stay cached whatever their distance.
 constexpr int64_t kScatteredLines = 64;
 
