@@ -165,7 +165,9 @@ void check_does_not_wrap(const char* op, const Operand& operand, const Operand& 
 }
 
 Tensor tensor_like(const Operand& operand, const Tensor& model) {
-  return operand.is_tensor() ? to(operand.tensor(), model.dtype()) : full({}, operand.scalar(), model.options());
+  if (operand.is_tensor()) return to(operand.tensor(), model.dtype());
+  const DType dtype = is_narrow_float(model.dtype()) ? DType::Float32 : model.dtype();
+  return full({}, operand.scalar(), {.dtype = dtype, .device = model.device()});
 }
 
 }  // namespace sorus::pointwise

@@ -74,7 +74,7 @@ inline constexpr Derivative kZero = {kNothing, zero_gradient};
 /// Throws if `operand` is a number that would wrap around in the integer dtype that `a` and `b` promote to.
 void check_does_not_wrap(const char* op, const Operand& operand, const Operand& a, const Operand& b);
 
-/// An operand as a tensor with the dtype and device of `model`.
+/// An operand as a tensor with the dtype and device of `model`. A number is never narrower than float32.
 Tensor tensor_like(const Operand& operand, const Tensor& model);
 
 // For schema rows.

@@ -448,3 +448,23 @@ def test_results_do_not_depend_on_threads_or_position():
     x[::7, 5] = 1e9
     assert_same_at_any_thread_count(lambda: [sorus.nn.functional.gelu(x).sin()])
     assert sorus.nn.functional.gelu(x.t().contiguous()).sin().t().equal(sorus.nn.functional.gelu(x).sin())
+
+
+@pytest.mark.parametrize("shape", [(), (3,)], ids=str)
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda fw, x: 70000.0**x,
+        lambda fw, x: 1e-9**x,
+        lambda fw, x: fw.lerp(x, x.detach(), 70000.0) / 1024,
+        lambda fw, x: fw.lerp(x, x.detach(), 0.9999),
+        lambda fw, x: fw.xlogy(x - 0.5, 1e-9),
+    ],
+)
+def test_a_number_beside_float16_keeps_its_precision_in_the_gradient(fn, shape):
+    ours = sorus.full(shape, 0.5, dtype=sorus.float16, requires_grad=True)
+    exact = torch.full(shape, 0.5, dtype=torch.float64, requires_grad=True)
+    fn(sorus, ours).sum().backward()
+    fn(torch, exact).sum().backward()
+    assert ours.grad.dtype == sorus.float16
+    np.testing.assert_allclose(ours.grad.double().numpy(), exact.grad.numpy(), rtol=3e-3)
