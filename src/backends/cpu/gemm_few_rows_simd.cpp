@@ -121,8 +121,8 @@ void row_sums(const BlockProduct<float>& product) {
   const int64_t run_bytes = (product.columns + kNumbers<B> - 1) / kNumbers<B> * sizeof(B);
   const int64_t ahead = run_bytes >= HWY_MIN(row_bytes, kLongRunBytes) ? kAheadBytes : row_bytes;
   const int64_t rest = product.depth % kStreams, last = rest > 0 || spacing == 0 ? spacing : spacing - 1;
-  // Only the last sweep writes `c`. Another thread's results lie beside it, and the processor, fetching ahead of each
-  // sweep, would take those lines from that thread again and again.
+  // If the sums fit here, only the last sweep writes `c`. Another thread's results lie beside that, and the processor,
+  // fetching ahead of each sweep, would take those lines from that thread again and again.
   HWY_ALIGN float own[kSummedResults];
   const int64_t width = round_up(product.columns, kWidth);
   const Block<float> sums = product.rows * width <= kSummedResults ? Block<float>{own, width} : product.c;
