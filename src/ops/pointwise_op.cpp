@@ -166,8 +166,7 @@ void check_does_not_wrap(const char* op, const Operand& operand, const Operand& 
 
 Tensor tensor_like(const Operand& operand, const Tensor& model) {
   if (operand.is_tensor()) return to(operand.tensor(), model.dtype());
-  const DType dtype = is_narrow_float(model.dtype()) ? DType::Float32 : model.dtype();
-  return full({}, operand.scalar(), {.dtype = dtype, .device = model.device()});
+  return full({}, operand.scalar(), {.dtype = compute_dtype(model.dtype()), .device = model.device()});
 }
 
 }  // namespace sorus::pointwise
